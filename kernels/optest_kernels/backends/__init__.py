@@ -1,0 +1,1 @@
+"""What kernels share: Numba helpers, library bindings and the CUDA launcher."""

@@ -1,0 +1,1 @@
+"""Operators, variants, places, the registry and dispatch. Names no operator."""

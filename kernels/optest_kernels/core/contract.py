@@ -1,0 +1,103 @@
+"""What a kernel promises that no checker can see."""
+
+import math
+import numbers
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from .dtypes import DType, as_dtype, is_floating
+from .errors import unknown_name
+
+Interval: TypeAlias = tuple[float, float]
+Domain: TypeAlias = Interval | Sequence[Interval | None]
+NAN_POLICIES = ("propagate", "unspecified")
+
+
+@dataclass(frozen=True)
+class Contract:
+    """The contract keywords, validated. Build one from users' values with `Contract.of`."""
+
+    out_dtype: DType | tuple[DType, ...] | None = None
+    compute_dtype: DType | None = None
+    domain: Interval | None = None  # of every floating input
+    domains: tuple[Interval | None, ...] | None = None  # or one entry per input
+    nan: str = "propagate"
+    deterministic: bool = False
+    slack: float = 1.0
+    skip_probes: frozenset[str] = frozenset()
+    reason: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        out_dtype: Any = None,
+        compute_dtype: Any = None,
+        domain: Domain | None = None,
+        nan: str = "propagate",
+        deterministic: bool = False,
+        slack: float = 1.0,
+        skip_probes: str | Iterable[str] | None = None,
+        reason: str | None = None,
+    ) -> "Contract":
+        skipped = frozenset([skip_probes] if isinstance(skip_probes, str) else skip_probes or ())
+        if nan not in NAN_POLICIES:
+            raise ValueError(unknown_name("nan policy", nan, NAN_POLICIES))
+        if not isinstance(deterministic, bool):
+            raise TypeError(f"deterministic must be True or False, not {deterministic!r}")
+        if not isinstance(slack, numbers.Real):
+            raise TypeError(f"slack must be a number, not {slack!r}")
+        if not 0 < slack < math.inf:
+            raise ValueError(f"slack must be positive and finite, not {slack!r}")
+        if (slack != 1 or skipped) and not (isinstance(reason, str) and reason.strip()):
+            keyword = "slack" if slack != 1 else "skip_probes"
+            raise ValueError(f"{keyword} loosens the check, so it needs reason='...'")
+        if compute_dtype is not None:
+            compute_dtype = as_dtype(compute_dtype)
+            if not is_floating(compute_dtype):
+                raise ValueError(f"compute_dtype must be a floating dtype, not {compute_dtype}")
+        if isinstance(out_dtype, list | tuple):
+            out_dtype = tuple(map(as_dtype, out_dtype))
+        elif out_dtype is not None:
+            out_dtype = as_dtype(out_dtype)
+        shared, each = _parse_domain(domain)
+        return cls(
+            out_dtype, compute_dtype, shared, each, nan, deterministic, float(slack), skipped, reason
+        )
+
+    def domain_of(self, position: int) -> Interval | None:
+        """The declared range of the input at `position`."""
+        return self.domain if self.domains is None else self.domains[position]
+
+    def loosened(self) -> tuple[str, ...]:
+        """Each declaration that can weaken a check, as the report lists it."""
+        why = f" ({self.reason})" if self.reason else ""
+        narrow = self.compute_dtype is not None and self.compute_dtype.itemsize < 8
+        declarations = [
+            (narrow, f"compute_dtype={self.compute_dtype}"),
+            (self.domain or self.domains, f"domain={self.domain or self.domains}"),
+            (self.nan != "propagate", f"nan={self.nan}{why}"),
+            (self.slack > 1, f"slack={self.slack:g}{why}"),
+            (self.skip_probes, f"skip_probes={','.join(sorted(self.skip_probes))}{why}"),
+        ]
+        return tuple(text for applies, text in declarations if applies)
+
+
+def _parse_domain(domain: Any) -> tuple[Interval | None, tuple[Interval | None, ...] | None]:
+    if domain is None:
+        return None, None
+    if isinstance(domain, list | tuple) and not any(isinstance(x, numbers.Real) for x in domain):
+        return None, tuple(None if entry is None else _interval(entry) for entry in domain)
+    return _interval(domain), None
+
+
+def _interval(pair: Any) -> Interval:
+    is_pair = isinstance(pair, list | tuple) and len(pair) == 2
+    if not is_pair or not all(isinstance(end, numbers.Real) for end in pair):
+        raise TypeError(
+            f"domain is (low, high), or a list with one such pair or None per input; got {pair!r}"
+        )
+    if not pair[0] <= pair[1]:
+        raise ValueError(f"domain needs low <= high; got {pair!r}")
+    return float(pair[0]), float(pair[1])

@@ -1,0 +1,157 @@
+"""Chooses the variant for a call and runs it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+
+from . import registry
+from .attributes import flag
+from .call import Call, prepare, spec_of
+from .dtypes import Array, Spec, is_floating
+from .errors import UnsupportedError
+from .execution import execute, validate_out
+from .kernel import Kernel, Packed, Variant
+from .op import Op
+from .place import Place
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every operator takes beside its attributes."""
+
+    out: Any
+    place: str | None
+    library: str | None
+    use_cudnn: bool
+    use_mkldnn: bool
+    use_onednn: bool
+
+
+class Invocation(NamedTuple):
+    """What an observer is told before a kernel runs."""
+
+    call: Call
+    inputs: Sequence[Array | None]
+    grad_out: tuple[Array, ...] | None
+
+
+# Called before the kernel, since it may overwrite an input; returns what to call with the result.
+Observer = Callable[[Invocation], Callable[[Variant, tuple[Array, ...]], None]]
+observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
+
+PREFERENCE_FLAGS = {"use_cudnn": "cudnn", "use_mkldnn": "onednn", "use_onednn": "onednn"}
+FORWARD: Any = object()  # in place of grad_out
+
+
+def run(
+    op: Op,
+    inputs: Sequence[Array | None],
+    attrs: Mapping[str, Any],
+    grad_out: Any = FORWARD,
+    *,
+    out: Any = None,
+    place: str | None = None,
+    library: str | None = None,
+    preferred: Sequence[str] = (),
+) -> tuple[Array, ...]:
+    """The operator's outputs, or with `grad_out` its gradients. `library` is strict."""
+    call = prepare(op, inputs, attrs)
+    seeds = None if grad_out is FORWARD else _validate_grad_out(call, grad_out)
+    results = result_specs(call, backward=seeds is not None)
+    outs = None if out is None else validate_out(op, out, results)
+    where = _locate(op, [*inputs, *(seeds or ()), *(outs or ())], place)
+    watch = observer.get()
+    finish = watch(Invocation(call, inputs, seeds)) if watch else None
+
+    last_resort = op.default_library.get(where.name, "plain") if library is None else library
+    for name in (*(preferred if library is None else ()), last_resort):
+        variant = Variant(where.name, name, call.dtype)
+        try:
+            kernel = _available_kernel(call, variant, where, seeds is not None)
+            arrays = execute(call, kernel, where, inputs, seeds, results, outs)
+            break
+        except UnsupportedError:
+            if name == last_resort:
+                raise
+    if finish:
+        finish(variant, arrays)
+    return arrays
+
+
+def preferred_libraries(op: Op, keywords: dict[str, Any]) -> list[str]:
+    """Take the use_* flags out of `keywords`; the libraries they ask for, best first."""
+    libraries = []
+    for name, library in PREFERENCE_FLAGS.items():
+        if name in keywords:
+            value = keywords.pop(name)
+            try:
+                libraries += [library] * flag(value)
+            except TypeError as error:
+                raise TypeError(f"{op.name}: {name}={value!r}: {error}") from None
+    return libraries
+
+
+def result_specs(call: Call, *, backward: bool) -> tuple[Spec, ...] | None:
+    """Shapes and dtypes of the results; None for the outputs of a user's operator."""
+    if backward:
+        wanted = call.op.differentiable_inputs(call.specs)
+        return tuple(spec for i, spec in enumerate(call.specs) if spec and i in wanted)
+    return call.plan.outputs if call.plan else None
+
+
+def _available_kernel(call: Call, variant: Variant, where: Place, backward: bool) -> Kernel:
+    kernel: Kernel | None = call.chosen.get((variant, backward))
+    if kernel is None:
+        reason = registry.why_unavailable(call.op, variant, backward=backward)
+        kernel = registry.find_kernel(call.op, variant, backward=backward)
+        if kernel is None or reason:
+            raise UnsupportedError(reason)
+        call.chosen[variant, backward] = kernel
+    elif reason := where.missing():  # a device can be lost after it has worked
+        raise UnsupportedError(reason)
+    return kernel
+
+
+def _validate_grad_out(call: Call, grad_out: Any) -> tuple[Array, ...]:
+    op, positions = call.op, call.op.differentiable_outputs
+    seeds = tuple(grad_out) if isinstance(grad_out, tuple) else (grad_out,)
+    if len(seeds) != len(positions):
+        names = ", ".join(op.outputs[position] for position in positions)
+        raise TypeError(f"{op.name}: grad_out must hold one array for each of {names}")
+    if not op.differentiable_inputs(call.specs):
+        raise UnsupportedError(f"{op.name}: no input of dtype {call.dtype} has a gradient")
+    for position, seed in zip(positions, seeds, strict=True):
+        given = spec_of(op, "grad_out", seed)
+        expected = call.plan.outputs[position] if call.plan else given
+        if not is_floating(expected.dtype):
+            raise UnsupportedError(f"{op.name}: an output of dtype {expected.dtype} has no gradient")
+        if given != expected:
+            raise ValueError(
+                f"{op.name}: grad_out is {given.dtype} of shape {given.shape}, but"
+                f" {op.outputs[position]} is {expected.dtype} of shape {expected.shape}"
+            )
+    return seeds
+
+
+def _locate(op: Op, operands: Sequence[Array | None], requested: str | None) -> Place:
+    """The place to run on: the requested one, or else the one that holds the operands."""
+    homes = set()
+    for operand in operands:
+        array = operand.array if type(operand) is Packed else operand
+        if array is not None:
+            home = None if isinstance(array, np.ndarray | np.generic) else registry.place_of(array)
+            homes.add(home.name if home else "cpu")
+    if len(homes) > 1:
+        raise TypeError(
+            f"{op.name}: the operands mix NumPy and device arrays, on"
+            f" {' and '.join(sorted(homes))}; copy them all to one place"
+        )
+    (name,) = homes
+    if requested is None:
+        return registry.place(name)
+    if not isinstance(requested, str):
+        raise TypeError(f"{op.name}: place must be a name such as 'cuda', not {requested!r}")
+    if name not in ("cpu", requested):
+        raise ValueError(f"{op.name}: place={requested!r}, but the operands are on {name}")
+    return registry.place(requested)

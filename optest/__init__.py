@@ -1,0 +1,1 @@
+"""Checks every variant of a compute kernel."""

@@ -1,0 +1,37 @@
+"""What really ran. A pass, the matrix and --optest-require all rest on these records."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Record:
+    """One check that reached a kernel and came to a verdict."""
+
+    place: str
+    library: str | None = None  # library, dtype and op are None for a plain function
+    dtype: str | None = None
+    op: str | None = None
+    backward: bool = False
+    passed: bool = True
+    share: float | None = None  # of the bound; None where there was no bound
+    loosened: tuple[str, ...] = ()
+
+
+_open_ledgers: list[list[Record]] = []  # shared between threads, since a test may start some
+
+
+def record(entry: Record) -> None:
+    for ledger in _open_ledgers:
+        ledger.append(entry)
+
+
+@contextmanager
+def recording() -> Iterator[list[Record]]:
+    ledger: list[Record] = []
+    _open_ledgers.append(ledger)
+    try:
+        yield ledger
+    finally:
+        _open_ledgers[:] = [other for other in _open_ledgers if other is not ledger]
