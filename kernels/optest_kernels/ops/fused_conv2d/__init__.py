@@ -1,0 +1,1 @@
+"""Convolution, bias, residual add and activation in one pass, for inference."""

@@ -1,0 +1,1 @@
+"""Matrix products: matmul_v2 and mul."""
