@@ -1,0 +1,45 @@
+"""JAX arrays. They are immutable and have no strides, so only values cross."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import numpy as np
+
+from optest_kernels.core.dtypes import Array
+
+from .library import Library
+
+
+class JaxDevice(Library):
+    mutable = False
+
+    def __init__(self, device: Any) -> None:
+        self.name = "cuda" if device.platform == "gpu" else device.platform
+        self.device = device
+
+    def owns(self, array: object) -> bool:
+        return isinstance(array, jax.Array)
+
+    def to_device(self, array: np.ndarray[Any, Any]) -> Array:
+        with self.float64_mode():  # or 64-bit data would be narrowed without a word
+            return jax.device_put(array, self.device)
+
+    def float64_mode(self) -> AbstractContextManager[Any]:
+        mode: AbstractContextManager[Any] = jax.enable_x64(True)
+        return mode
+
+    def is_floating(self, array: Array) -> bool:
+        return bool(jax.numpy.issubdtype(array.dtype, jax.numpy.floating))
+
+    def pull_back(
+        self, function: Callable[..., Any], primals: Sequence[Array], seeds: Sequence[Array]
+    ) -> tuple[Array, ...]:
+        outputs, transpose = jax.vjp(function, *primals)
+        weights = tuple(seed.astype(y.dtype) for y, seed in zip(outputs, seeds, strict=True))
+        return tuple(transpose(weights))
+
+
+def of(array: Array) -> JaxDevice:
+    return JaxDevice(min(array.devices(), key=lambda device: device.id))

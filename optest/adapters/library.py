@@ -1,0 +1,52 @@
+"""What an array library adds to a place, and how an array's library is recognised."""
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from optest_kernels.core import registry
+from optest_kernels.core.dtypes import Array
+from optest_kernels.core.place import Place
+
+# Module -> its array class. The adapter of each is the module NAME_arrays beside this one.
+_ARRAY_CLASSES = {"torch": "Tensor", "jax": "Array", "paddle": "Tensor"}
+
+
+class Library(Place):
+    """One device as an array library reaches it. It is never registered, and has no kernels."""
+
+    mutable = True
+
+    def for_results(self) -> "Library":
+        """The same device, without what was particular to the input that it was found from."""
+        return self
+
+    def float64_mode(self) -> AbstractContextManager[Any]:
+        """The setting in which the library really computes in float64."""
+        return contextlib.nullcontext()
+
+    def pull_back(
+        self, function: Callable[..., Any], primals: Sequence[Array], seeds: Sequence[Array]
+    ) -> tuple[Array, ...]:
+        """The gradient of each primal. `function` returns one array for each seed."""
+        raise NotImplementedError
+
+    def is_floating(self, array: Array) -> bool:
+        raise NotImplementedError
+
+
+def place_of(array: object) -> Place | None:
+    """Where an array lives; None for NumPy's, and for what is no array."""
+    if isinstance(array, np.ndarray | np.generic | int | float | None):
+        return None
+    for name, array_class in _ARRAY_CLASSES.items():
+        # A library that is not imported yet cannot have made the array.
+        if isinstance(array, getattr(sys.modules.get(name), array_class, ())):
+            adapter: Place = importlib.import_module(f"{__package__}.{name}_arrays").of(array)
+            return adapter
+    return registry.place_of(array)

@@ -1,0 +1,68 @@
+"""torch tensors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from optest_kernels.core.dtypes import BFLOAT16, Array, Shape
+
+from .library import Library
+
+
+class TorchDevice(Library):
+    def __init__(self, device: Any, *, requires_grad: bool) -> None:
+        self.name, self.device, self.requires_grad = device.type, device, requires_grad
+
+    def for_results(self) -> Library:
+        return TorchDevice(self.device, requires_grad=False)
+
+    def owns(self, array: object) -> bool:
+        return isinstance(array, torch.Tensor)
+
+    def to_device(self, array: np.ndarray[Any, Any]) -> Array:
+        if array.dtype == BFLOAT16:  # torch does not know ml_dtypes, so the bits cross
+            tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        else:
+            tensor = torch.from_numpy(array)
+        # The copy is in torch's own memory, which is aligned as its kernels expect.
+        return self._leaf(tensor.to(self.device, copy=True))
+
+    def to_host(self, array: Array) -> np.ndarray[Any, Any]:
+        if array.dtype == torch.bfloat16:
+            bits = array.detach().resolve_neg().view(torch.int16)
+            return np.asarray(bits.numpy(force=True).view(BFLOAT16))
+        return np.asarray(array.numpy(force=True))
+
+    def view(self, memory: Array, offset: int, shape: Shape, steps: Shape) -> Array | None:
+        if min(steps, default=0) < 0:
+            return None
+        return self._leaf(memory.detach().as_strided(shape, steps, offset))
+
+    def copy(self, source: Array, target: Array) -> None:
+        target.detach().copy_(source.detach())
+
+    def is_floating(self, array: Array) -> bool:
+        return bool(array.is_floating_point())
+
+    def pull_back(
+        self, function: Callable[..., Any], primals: Sequence[Array], seeds: Sequence[Array]
+    ) -> tuple[Array, ...]:
+        leaves = [x.detach().requires_grad_() for x in primals]
+        with torch.enable_grad():
+            pairs = zip(function(*leaves), seeds, strict=True)
+        # An output that was cut from the graph adds nothing, and the check then says so.
+        tracked = [(y, seed.to(y.dtype)) for y, seed in pairs if y.requires_grad]
+        if not tracked:
+            return tuple(map(torch.zeros_like, leaves))
+        outputs, weights = zip(*tracked, strict=True)
+        return tuple(torch.autograd.grad(outputs, leaves, weights, materialize_grads=True))
+
+    def _leaf(self, tensor: Array) -> Array:
+        """Tensors require a gradient where the user's input did."""
+        return tensor.requires_grad_(self.requires_grad and tensor.is_floating_point())
+
+
+def of(tensor: Array) -> TorchDevice:
+    return TorchDevice(tensor.device, requires_grad=tensor.requires_grad)
