@@ -1,0 +1,1 @@
+"""Addition with broadcasting."""

@@ -1,0 +1,1 @@
+"""Image preprocessing: two operators that share one plan and one kernel."""

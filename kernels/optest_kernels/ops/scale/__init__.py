@@ -1,0 +1,1 @@
+"""Multiplication by a constant, plus a constant."""

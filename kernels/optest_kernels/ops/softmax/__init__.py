@@ -1,0 +1,1 @@
+"""Softmax, alone and with the cross-entropy loss."""
