@@ -6,7 +6,6 @@ from typing import Any
 
 from optest_kernels.core.dtypes import Array
 
-from .crossing import overrides
 from .library import Library, place_of
 
 
@@ -48,7 +47,7 @@ def autograd(fn: Callable[..., Any]) -> Callable[..., Any]:
 
 def differentiating_library(inputs: Sequence[Any]) -> Library:
     for place in map(place_of, inputs):
-        if isinstance(place, Library) and overrides(place, "pull_back", Library):
+        if isinstance(place, Library):
             return place
     kinds = ", ".join(f"{type(x).__module__}.{type(x).__name__}" for x in inputs)
-    raise TypeError(f"optest.autograd needs torch or JAX inputs, but got {kinds or 'none'}")
+    raise TypeError(f"optest.autograd needs torch, JAX or Paddle inputs, but got {kinds or 'none'}")
