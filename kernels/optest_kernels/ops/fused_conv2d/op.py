@@ -61,7 +61,7 @@ def _plan(
     inputs=("Input", "Filter", "Bias", "ResidualData"),
     outputs=("Output",),
     plan=_plan,
-    in_place=True,
+    in_place=("ResidualData",),
 )
 def fused_conv2d(
     x: Array,
