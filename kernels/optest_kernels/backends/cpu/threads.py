@@ -1,0 +1,144 @@
+"""Spreads a compiled function over Numba's thread pool, which on Linux is oneDNN's too.
+
+`prange` would compile each kernel a second time for the serial path, and slowly. Instead, one
+small launcher hands the kernel's address to the pool, whose threads claim chunks until none is left.
+"""
+
+import functools
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numba
+import threadpoolctl
+from llvmlite import binding, ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from ..forks import forked
+from .formats import I8, I32, I64, Builder, Value
+
+_WORK_PER_THREAD = 2**15  # elements: about the 5 microseconds that waking a thread costs
+_POINTER = I8.as_pointer()
+# The pool runs NumPy ufunc loops: (operands, sizes, strides, data).
+_LOOP = ir.FunctionType(ir.VoidType(), [I64.as_pointer()] * 3 + [_POINTER])
+_POOL = ir.FunctionType(ir.VoidType(), [_LOOP.as_pointer(), *_LOOP.args, I64, I64, I32])
+
+# Held while the pool runs. A second Python thread works alone instead of waiting: the cores are
+# busy anyway, and Numba's fallback pool aborts when it is entered twice.
+pool_lock = threading.Lock()
+
+
+class PerThread(NamedTuple):
+    """An argument of which each thread sees its own part."""
+
+    block: Any
+    stride: int
+
+
+def thread_count(work: int) -> int:
+    """The threads worth waking for `work` elements; `numba.set_num_threads` is the limit."""
+    if work < 2 * _WORK_PER_THREAD or numba.config.NUMBA_NUM_THREADS == 1 or forked():
+        return 1
+    pool_address()
+    return min(int(numba.get_num_threads()), work // _WORK_PER_THREAD)
+
+
+@functools.cache
+def pool_address() -> int:
+    # Starting the pool sets OpenMP's thread count for every library; leaving the block restores it.
+    with threadpoolctl.threadpool_limits(user_api="openmp"):
+        numba.get_num_threads()
+    return int(binding.address_of_symbol("numba_parallel_for"))
+
+
+def seen_by_kernel(kinds: Sequence[Any]) -> tuple[Any, ...]:
+    """The kernel's own signature: start, stop, then the arguments."""
+    return (types.int64, types.int64, *(k[0] if _is_per_thread(k) else k for k in kinds))
+
+
+def launch(kernel: int, pool: int, threads: int, count: int, chunk: int, arguments: Any) -> Any:
+    """Compiled: run `kernel` on range(count) in chunks. True if it raised."""
+    return _launch(kernel, pool, threads, count, chunk, arguments)  # pragma: no cover
+
+
+def _is_per_thread(kind: Any) -> bool:
+    return getattr(kind, "instance_class", None) is PerThread
+
+
+class _Job(NamedTuple):
+    """The fields of the record that the threads share."""
+
+    kernel: Value
+    total: Value
+    chunk: Value
+    claimed: Value
+    failed: Value
+    arguments: Value
+
+
+def _fields(builder: Builder, job: Value) -> _Job:
+    return _Job(*(cgutils.gep_inbounds(builder, job, 0, i) for i in range(len(_Job._fields))))
+
+
+def _type_launch(
+    _: Any, kernel: Any, pool: Any, threads: Any, count: Any, chunk: Any, arguments: Any
+) -> Any:
+    return types.boolean(kernel, pool, threads, count, chunk, arguments), _emit_launch
+
+
+def _emit_launch(context: Any, builder: Builder, signature: Any, values: Sequence[Value]) -> Value:
+    kernel, pool, threads, count, chunk, arguments = values
+    record = cgutils.make_anonymous_struct(
+        builder, _Job(kernel, count, chunk, I64(0), I64(0), arguments)
+    )
+    job = cgutils.alloca_once_value(builder, record)
+    worker = _emit_worker(context, builder.module, job.type, signature.args[-1])
+    # A loop over one byte per thread from address 0, so each thread's operand is its number.
+    loop = [cgutils.alloca_once_value(builder, value) for value in (I64(0), threads, I64(1))]
+    loop.append(builder.bitcast(job, _POINTER))
+    with builder.if_else(builder.icmp_signed("==", threads, I64(1))) as (alone, together):
+        with alone:
+            builder.call(worker, loop)
+        with together:
+            inner_axes, operands = I64(0), I64(1)
+            run = builder.inttoptr(pool, _POOL.as_pointer())
+            builder.call(run, [worker, *loop, inner_axes, operands, builder.trunc(threads, I32)])
+    return builder.icmp_signed("!=", builder.load(_fields(builder, job).failed), I64(0))
+
+
+def _emit_worker(context: Any, module: Any, job_type: Any, kinds: Any) -> Value:
+    worker = ir.Function(module, _LOOP, "worker")
+    worker.linkage = "internal"
+    worker.attributes.add("noinline")
+    builder = ir.IRBuilder(worker.append_basic_block())
+    thread = builder.load(worker.args[0])
+    job = _fields(builder, builder.bitcast(worker.args[-1], job_type))
+    arguments = cgutils.unpack_tuple(builder, builder.load(job.arguments), len(kinds))
+    for position, kind in enumerate(kinds):
+        if _is_per_thread(kind):
+            block, stride = cgutils.unpack_tuple(builder, arguments[position], 2)
+            arguments[position] = builder.gep(block, [builder.mul(thread, stride)])
+    signature = seen_by_kernel(kinds)
+    function = context.call_conv.get_function_type(types.none, signature)
+    kernel = builder.inttoptr(builder.load(job.kernel), function.as_pointer())
+    total, chunk = builder.load(job.total), builder.load(job.chunk)
+
+    claim = builder.append_basic_block()
+    builder.branch(claim)
+    builder.position_at_end(claim)
+    start = builder.atomic_rmw("add", job.claimed, chunk, "monotonic")
+    with builder.if_then(builder.icmp_signed(">=", start, total)):
+        builder.ret_void()
+    end = builder.add(start, chunk)
+    stop = builder.select(builder.icmp_signed("<", end, total), end, total)
+    status, _ = context.call_conv.call_function(
+        builder, kernel, types.none, signature, [start, stop, *arguments]
+    )
+    with builder.if_then(status.is_error, likely=False):
+        builder.atomic_rmw("or", job.failed, I64(1), "monotonic")
+    builder.branch(claim)
+    return worker
+
+
+_launch = intrinsic(_type_launch)
