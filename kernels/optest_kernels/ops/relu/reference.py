@@ -1,0 +1,9 @@
+"""The float64 reference of relu."""
+
+import numpy as np
+
+from ...core.dtypes import Array
+
+
+def relu(x: Array) -> Array:
+    return np.maximum(x, 0)
