@@ -1,0 +1,1 @@
+"""Conversion between any two dtypes."""

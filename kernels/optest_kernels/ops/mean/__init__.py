@@ -1,0 +1,1 @@
+"""The mean of a whole array, or along some axes."""
