@@ -1,0 +1,19 @@
+"""Faulty kernels, each with a correct twin. All are model-written.
+
+A fault belongs here if some values, layout or order of calls shows it at the given shapes.
+"""
+
+from types import ModuleType
+
+from . import arithmetic, gradients, indexing
+from .pair import KINDS, Pair
+
+__all__ = ["KINDS", "PAIRS", "SETS", "Pair", "pairs_in"]
+
+
+def pairs_in(*modules: ModuleType) -> tuple[Pair, ...]:
+    return tuple(x for module in modules for x in vars(module).values() if isinstance(x, Pair))
+
+
+SETS = {"by-kind": pairs_in(arithmetic, indexing, gradients)}
+PAIRS = tuple(pair for pairs in SETS.values() for pair in pairs)

@@ -1,0 +1,5 @@
+"""Defects of real kernels, each reproduced without the checker."""
+
+
+def explanation(name: str) -> str | None:
+    return None

@@ -1,0 +1,59 @@
+"""One kernel put before a judge, and the inputs that trials are made of."""
+
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from optest_kernels.core.dtypes import FLOAT64, Array, DType, is_floating
+
+# Draws one input, given the trial's generator and dtype.
+Draw: TypeAlias = Callable[[np.random.Generator, DType], Array]
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    kernel: Callable[..., Any]  # kernel(*inputs), or backward kernel(grad_out, *inputs)
+    reference: Callable[..., Any]  # always the forward function
+    inputs: tuple[Array, ...]
+    backward: bool = False
+    contract: Mapping[str, Any] = field(default_factory=dict)
+    exact_backward: Callable[..., Any] | None = None  # in float64, for the judges that need one
+
+
+def draw_inputs(name: str, draws: tuple[Draw, ...], dtype: DType, seed: int) -> tuple[Array, ...]:
+    """Seeded by name, so that a filter does not change what the remaining trials get."""
+    rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
+    return tuple(draw(rng, dtype) for draw in draws)
+
+
+def normal(*shape: int, mean: float = 0, std: float = 1) -> Draw:
+    return lambda rng, dtype: rng.normal(mean, std, shape).astype(dtype)
+
+
+def uniform(*shape: int, low: float = 0, high: float = 1) -> Draw:
+    return lambda rng, dtype: rng.uniform(low, high, shape).astype(dtype)
+
+
+def indices(*shape: int, below: int, dtype: Any = np.int64) -> Draw:
+    return lambda rng, _: rng.integers(0, below, shape).astype(dtype)
+
+
+def as_tuple(result: Any) -> tuple[Any, ...]:
+    return result if isinstance(result, tuple) else (result,)
+
+
+def widened(arrays: tuple[Array, ...]) -> tuple[Array, ...]:
+    return tuple(x.astype(FLOAT64) if is_floating(x.dtype) else x for x in arrays)
+
+
+def arguments(trial: Trial, seed: int) -> tuple[Array, ...]:
+    """Copies of the inputs for one call of the kernel, after a random grad_out if it takes one."""
+    copies = tuple(x.copy() for x in trial.inputs)
+    if not trial.backward:
+        return copies
+    shape = np.shape(trial.reference(*widened(copies)))
+    return normal(*shape)(np.random.default_rng(seed), copies[0].dtype), *copies
