@@ -1,1 +1,76 @@
-"""Checks every variant of a compute kernel."""
+"""Checks every variant of a compute kernel against a float64 reference."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from optest_kernels.core.kernel import Variant
+    from optest_kernels.core.place import Place
+
+    from .adapters.autograd import autograd
+    from .adapters.bridge import numpy_reference
+    from .adapters.support import is_bfloat16_supported, is_float16_supported
+    from .case import OpTest, skip_check_grad_ci
+    from .checks.api import check, check_grad
+    from .emulator.raw_kernel import RawKernel
+    from .operators.checking import check_op
+    from .operators.selection import variants
+    from .registration import (
+        known_difference,
+        register_grad,
+        register_kernel,
+        register_op,
+        register_place,
+    )
+    from .tracing import trace
+
+__all__ = [
+    "OpTest",
+    "Place",
+    "RawKernel",
+    "Variant",
+    "autograd",
+    "check",
+    "check_grad",
+    "check_op",
+    "is_bfloat16_supported",
+    "is_float16_supported",
+    "known_difference",
+    "numpy_reference",
+    "register_grad",
+    "register_kernel",
+    "register_op",
+    "register_place",
+    "skip_check_grad_ci",
+    "trace",
+    "variants",
+]
+
+# pytest imports this package in every project, so each name loads on first use.
+_MODULES = {
+    "optest_kernels.core.kernel": "Variant",
+    "optest_kernels.core.place": "Place",
+    "optest.adapters.autograd": "autograd",
+    "optest.adapters.bridge": "numpy_reference",
+    "optest.adapters.support": "is_bfloat16_supported is_float16_supported",
+    "optest.case": "OpTest skip_check_grad_ci",
+    "optest.checks.api": "check check_grad",
+    "optest.emulator.raw_kernel": "RawKernel",
+    "optest.operators.checking": "check_op",
+    "optest.operators.selection": "variants",
+    "optest.registration": "known_difference register_grad register_kernel register_op"
+    " register_place",
+    "optest.tracing": "trace",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _MODULES.items():
+            if name in names.split():
+                return getattr(importlib.import_module(module), name)
+        raise AttributeError(f"module 'optest' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

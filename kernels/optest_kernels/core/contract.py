@@ -63,7 +63,15 @@ class Contract:
             out_dtype = as_dtype(out_dtype)
         shared, each = _parse_domain(domain)
         return cls(
-            out_dtype, compute_dtype, shared, each, nan, deterministic, float(slack), skipped, reason
+            out_dtype,
+            compute_dtype,
+            shared,
+            each,
+            nan,
+            deterministic,
+            float(slack),
+            skipped,
+            reason,
         )
 
     def domain_of(self, position: int) -> Interval | None:

@@ -125,7 +125,9 @@ def _validate_grad_out(call: Call, grad_out: Any) -> tuple[Array, ...]:
         given = spec_of(op, "grad_out", seed)
         expected = call.plan.outputs[position] if call.plan else given
         if not is_floating(expected.dtype):
-            raise UnsupportedError(f"{op.name}: an output of dtype {expected.dtype} has no gradient")
+            raise UnsupportedError(
+                f"{op.name}: an output of dtype {expected.dtype} has no gradient"
+            )
         if given != expected:
             raise ValueError(
                 f"{op.name}: grad_out is {given.dtype} of shape {given.shape}, but"

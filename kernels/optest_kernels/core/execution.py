@@ -157,13 +157,24 @@ def _targets(
 def _is_safe_target(op: Op, place: Place, operands: Sequence[Array | None], out: Array) -> bool:
     if not place.is_dense(out) or (isinstance(out, np.ndarray) and type(out) is not np.ndarray):
         return False
-    forward = len(operands) == len(op.inputs)
-    for x in operands:
-        if x is not None and type(x) is not Packed and place.overlap(x, out):
-            same_view = (x.shape, x.strides, x.dtype) == (out.shape, out.strides, out.dtype)
-            if not (op.in_place and forward and same_view and place.address(x) == place.address(out)):
-                return False
-    return True
+    return all(
+        x is None
+        or type(x) is Packed
+        or not place.overlap(x, out)
+        or (_may_overwrite(op, operands, position) and _is_same_view(place, x, out))
+        for position, x in enumerate(operands)
+    )
+
+
+def _may_overwrite(op: Op, operands: Sequence[Array | None], position: int) -> bool:
+    if len(operands) != len(op.inputs):  # a backward call
+        return False
+    return op.in_place if isinstance(op.in_place, bool) else op.inputs[position] in op.in_place
+
+
+def _is_same_view(place: Place, x: Array, out: Array) -> bool:
+    alike = (x.shape, x.strides, x.dtype) == (out.shape, out.strides, out.dtype)
+    return x is out or (alike and place.address(x) == place.address(out))
 
 
 def _deliver(

@@ -38,7 +38,7 @@ class Op:
     grad_outputs: tuple[str, ...] | None = None  # what grad_out belongs to; None means all
     dtype_attribute: str | None = None  # gives the variant's dtype, in place of the first input
     exact: bool = False  # outputs are bit-equal to the reference rounded once
-    in_place: bool = False  # kernels cope with an `out` that is exactly one of the inputs
+    in_place: bool | tuple[str, ...] = False  # inputs (True: all) that may be exactly `out`
     default_library: Mapping[str, str] = field(default_factory=dict)  # by place; else "plain"
     package: str | None = None  # holds reference.py, cases.py, bench.py and the kernels
     given_reference: Callable[..., Any] | None = None

@@ -51,6 +51,13 @@ class Place:
     def to_host(self, array: Array) -> np.ndarray[Any, Any]:
         return np.asarray(array)
 
+    def view(self, memory: Array, offset: int, shape: Shape, steps: Shape) -> Array | None:
+        """An array inside the vector `memory`, counted in elements; None if there can be none.
+
+        With it, tests put poison between strides and guard bands around outputs on the device.
+        """
+        return None
+
     def synchronize(self) -> None:
         """Wait for queued work, so that it can be timed."""
 

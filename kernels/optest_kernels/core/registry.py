@@ -143,7 +143,11 @@ def variants(op: Op, *, backward: bool = False) -> list[Variant]:
     places, libraries = place_names(), library_names()
     return sorted(
         found,
-        key=lambda v: (places.index(v.place), libraries.index(v.library), ALL_DTYPES.index(v.dtype)),
+        key=lambda v: (
+            places.index(v.place),
+            libraries.index(v.library),
+            ALL_DTYPES.index(v.dtype),
+        ),
     )
 
 

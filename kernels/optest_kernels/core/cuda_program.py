@@ -1,0 +1,66 @@
+"""CUDA source as a compiler gets it, and the disk cache of what compilers make of it."""
+
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+CACHE_VARIABLE = "OPTEST_CACHE_DIR"
+_CACHE_FORMAT = 1  # part of every key, so a new layout never reads an old one
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"]', re.MULTILINE)
+
+
+class CompileError(ValueError):
+    """The compiler refused the source; the message holds its log."""
+
+
+@dataclass(frozen=True)
+class Program:
+    code: str
+    filename: str  # for messages; no such file need exist
+    kernels: tuple[str, ...]  # name expressions that are worth compiling together
+    include_dirs: tuple[Path, ...] = ()
+    options: tuple[str, ...] = ()  # NVRTC's
+
+    def fingerprint(self) -> list[str]:
+        """Everything of the program's own that decides what it compiles to."""
+        headers: dict[Path, str] = {}
+        pending = [(self.code, self.include_dirs)]
+        while pending:
+            text, folders = pending.pop()
+            for name in _INCLUDE.findall(text):
+                for path in ((folder / name).resolve() for folder in folders):
+                    if path not in headers and path.is_file():
+                        headers[path] = path.read_text("utf-8", "replace")
+                        pending.append((headers[path], (path.parent, *self.include_dirs)))
+        return [repr(self), *headers.values()]
+
+
+def cache_entry(kind: str, key: Iterable[str]) -> Path:
+    """The folder for what `key` compiles to, which exists only once it is complete."""
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    root = Path(os.environ.get(CACHE_VARIABLE) or user_cache / "optest").absolute() / kind
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OSError(f"cannot cache compiled code ({error}); set {CACHE_VARIABLE}") from error
+    return root / hashlib.sha256(repr([_CACHE_FORMAT, *key]).encode()).hexdigest()[:32]
+
+
+def fill(entry: Path, build: Callable[[Path], None]) -> Path:
+    """Build an absent entry in a scratch folder and rename it, so no process sees half of one."""
+    if not entry.exists():
+        scratch = Path(tempfile.mkdtemp(dir=entry.parent, prefix="building-"))
+        try:
+            build(scratch)
+            scratch.rename(entry)
+        except OSError:
+            if not entry.exists():  # else another process finished the same work first
+                raise
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    return entry

@@ -1,0 +1,1 @@
+"""Checks, then times, each variant beside a memory copy and the installed peers."""

@@ -1,0 +1,177 @@
+"""Measures one workload in one dtype on one place."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from optest.operators import checking
+from optest.operators.trial import Skipped, Trial, as_tuple
+from optest_kernels import peers
+from optest_kernels.core import dispatch, registry
+from optest_kernels.core.cases import Workload, draw
+from optest_kernels.core.dtypes import Array, DType, is_floating
+from optest_kernels.core.kernel import Variant
+from optest_kernels.core.op import Op
+from optest_kernels.core.place import Place
+
+from .timing import time_each
+
+_COPY = "memory copy"
+_THREADED_COPY = 4 * 2**20  # bytes; below this, waking Python threads costs more than it saves
+# A peer only has to show that it does the same work: RMS error over RMS value, at the least.
+_PEER_AGREEMENT = 1e-3
+
+
+@dataclass(frozen=True)
+class Job:
+    op: Op
+    workload: Workload
+    variants: tuple[Variant, ...]  # of one place and dtype
+
+    @property
+    def label(self) -> str:
+        return f"{self.op.name}{'_grad' * self.workload.backward} {self.workload.case.name}"
+
+
+@dataclass(frozen=True)
+class Row:
+    job: Job
+    variant: Variant
+    seconds: float
+    copy_seconds: float
+    peer_seconds: dict[str, float]
+    disagreeing: tuple[str, ...]  # peers left out because their result differs from ours
+
+    @property
+    def fastest_peer(self) -> str | None:
+        return min(self.peer_seconds, key=self.peer_seconds.__getitem__, default=None)
+
+    @property
+    def ratio(self) -> float | None:
+        return self.seconds / min(self.peer_seconds.values()) if self.peer_seconds else None
+
+
+def thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or cores or 1)
+
+
+def jobs(op: Op, words: Sequence[str] = ()) -> Iterator[Job]:
+    """The work that can run here, narrowed to rows whose names have all the words."""
+    for workload in op.workloads:
+        backward = workload.backward
+        for place in workload.places:
+            for dtype in workload.dtypes:
+                label = Job(op, workload, ()).label
+                variants = tuple(
+                    variant
+                    for variant in registry.variants(op, backward=backward)
+                    if (variant.place, variant.dtype) == (place, dtype)
+                    and all(word in f"{label} {variant}" for word in words)
+                    and not registry.why_unavailable(op, variant, backward=backward)
+                )
+                if variants:
+                    yield Job(op, workload, variants)
+
+
+def measure(job: Job) -> list[Row]:
+    """Check each variant against the reference, then time those that take the case."""
+    workload, rng = job.workload, np.random.default_rng(0)
+    place = registry.place(job.variants[0].place)
+    given = workload.case.make_inputs(rng, job.variants[0].dtype)
+    trials = [Trial.of(job.op, variant, given, workload.case.attrs) for variant in job.variants]
+    trials = [trial for trial in trials if _passes(trial, workload.backward)]
+    if not trials:
+        return []
+    call = trials[0].call
+    inputs = [None if x is None else place.to_device(x) for x in trials[0].inputs]
+    seeds: list[Array] = []
+    if workload.backward and call.plan:
+        specs = [call.plan.outputs[position] for position in job.op.differentiable_outputs]
+        seeds = [place.to_device(draw(rng, *spec)) for spec in specs]
+    ours = {t.variant.name: _our_call(t, inputs, seeds, workload.reuse_out) for t in trials}
+    results = next(iter(ours.values()))()
+    rivals, disagreeing = _peer_calls(workload, place, [*seeds, *inputs], call.attrs, results)
+    moved = sum(x.nbytes for x in (*seeds, *inputs, *results) if x is not None)
+    seconds = time_each({**ours, **rivals, _COPY: _copy_call(place, moved)}, place.synchronize)
+    peer_seconds = {name: seconds[name] for name in rivals}
+    return [
+        Row(job, t.variant, seconds[t.variant.name], seconds[_COPY], peer_seconds, disagreeing)
+        for t in trials
+    ]
+
+
+def _passes(trial: Trial, backward: bool) -> bool:
+    """False where the variant refuses the case; a wrong result raises."""
+    check = checking.check_gradients if backward else checking.check_outputs
+    try:
+        check(trial, seed=0, probed=False)
+    except Skipped:
+        return False
+    return True
+
+
+def _our_call(
+    trial: Trial, inputs: Sequence[Array], seeds: Sequence[Array], reuse_out: bool
+) -> Callable[[], tuple[Array, ...]]:
+    """The public function's whole path, validation included."""
+    place, library, _ = trial.variant
+    grad_out = tuple(seeds) or dispatch.FORWARD
+    call = functools.partial(
+        dispatch.run, trial.op, inputs, trial.attrs, grad_out, place=place, library=library
+    )
+    return functools.partial(call, out=call()) if reuse_out else call
+
+
+def _peer_calls(
+    workload: Workload, place: Place, operands: Sequence[Array], attrs: Any, ours: Sequence[Array]
+) -> tuple[dict[str, Callable[[], Any]], tuple[str, ...]]:
+    calls, disagreeing = {}, []
+    for name, make in workload.peers.items():
+        try:
+            call = make(*operands, **attrs)
+            theirs = as_tuple(call())
+        except (ImportError, NotImplementedError):
+            continue
+        # A peer may leave out side outputs, such as running statistics.
+        pairs = zip(map(place.to_host, ours), theirs, strict=False)
+        if all(
+            _agree(y, place.to_host(z) if place.owns(z) else peers.to_numpy(z)) for y, z in pairs
+        ):
+            calls[name] = call
+        else:
+            disagreeing.append(name)
+    return calls, tuple(disagreeing)
+
+
+def _agree(ours: Array, theirs: Array) -> bool:
+    if ours.size != theirs.size:
+        return False
+    right = ours.astype(np.float64).ravel()
+    error = np.linalg.norm(theirs.astype(np.float64).ravel() - right)
+    return bool(error <= _agreement(ours.dtype) * np.linalg.norm(right))
+
+
+def _agreement(dtype: DType) -> float:
+    rounding = float(ml_dtypes.finfo(dtype).eps) if is_floating(dtype) else 0.0
+    return max(_PEER_AGREEMENT, 8 * rounding)
+
+
+@functools.cache
+def _copy_pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_count())
+
+
+def _copy_call(place: Place, moved: int) -> Callable[[], Any]:
+    """A copy that reads and writes `moved` bytes in all."""
+    source, target = (place.to_device(np.ones(moved // 2, np.uint8)) for _ in range(2))
+    if place.name != "cpu" or moved < _THREADED_COPY:
+        return lambda: place.copy(source, target)
+    targets, sources = (np.array_split(x, thread_count()) for x in (target, source))
+    return lambda: list(_copy_pool().map(np.copyto, targets, sources))

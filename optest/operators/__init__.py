@@ -1,0 +1,3 @@
+"""Checks of registered operators, which OpTest, check_op and the conformance suite share."""
+
+from optest.adapters import xpu  # noqa: F401  registers the place
