@@ -1,0 +1,1 @@
+"""Judges a kernel against its float64 reference, with bounds derived from the dtypes."""

@@ -1,0 +1,56 @@
+"""What a check is given, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from optest_kernels.core.contract import Contract
+
+from .rounding import NDArray
+
+
+@dataclass(frozen=True)
+class HandSet:
+    """A ported test's own tolerance. It replaces the derived bound."""
+
+    atol: float = 0.0
+    rtol: float = 0.0
+    max_relative_error: float | None = None
+
+    @property
+    def relative(self) -> float:
+        return max(self.rtol, self.max_relative_error or 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A kernel, its reference and the inputs to start from, all on NumPy arrays."""
+
+    kernel: Callable[..., Any]  # (*inputs), (*inputs, out=...) or, backward, (grad_out, *inputs)
+    reference: Callable[..., Any]  # the forward function; floating inputs arrive as float64
+    inputs: tuple[NDArray, ...]
+    contract: Contract = field(default_factory=Contract)
+    takes_out: bool = False
+    input_names: tuple[str, ...] | None = None
+    output_names: tuple[str, ...] | None = None
+    exact: bool = False  # outputs are bit-equal to the reference rounded once
+    unchecked_outputs: frozenset[int] = frozenset()
+    tolerance: HandSet | None = None
+    probed: bool = True  # False: the given inputs only, in as few calls as is sound
+    require_finite: bool = False  # a reference that is not finite on finite inputs is misuse
+
+    def input_name(self, position: int) -> str:
+        return self.input_names[position] if self.input_names else f"input {position}"
+
+    def output_name(self, position: int, count: int) -> str:
+        if self.output_names:
+            return self.output_names[position]
+        return "output" if count == 1 else f"output {position}"
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a passing check did."""
+
+    share: float  # of the bound used on the given inputs, from 0 to 1
+    probes: tuple[str, ...] = ()  # those that reached the kernel
