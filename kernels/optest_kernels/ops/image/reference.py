@@ -41,7 +41,7 @@ def slice_flip_normalize_permute_pad(
     result[...] = by_channel(fill_values, np.ones(sizes[channel_dim], bool)).astype(np.float32)
     centred = data - by_channel(mean or [0], present[channel_dim])
     result[np.ix_(*present)] = centred * by_channel(inv_stddev or [1], present[channel_dim])
-    return _saturated(result.transpose(permuted_dims), dtype)
+    return _saturated(result.transpose(permuted_dims or range(x.ndim)), dtype)
 
 
 @np.errstate(all="ignore")
