@@ -10,6 +10,7 @@ from unittest import mock
 import numpy as np
 
 import optest
+from optest.failures import keeping
 from optest_kernels import peers
 from optest_kernels.core.dtypes import FLOAT64, Array, is_floating
 
@@ -21,7 +22,7 @@ _STEP = 1e-6  # of a float64 central difference, as in gradcheck
 
 def by_optest(trial: Trial, seed: int) -> str | None:
     check = optest.check_grad if trial.backward else optest.check
-    with warnings.catch_warnings(action="ignore"):  # a warning is not a verdict
+    with keeping.paused(), warnings.catch_warnings(action="ignore"):  # a warning is not a verdict
         return _complaint(
             lambda: check(trial.kernel, trial.reference, *trial.inputs, seed=seed, **trial.contract)
         )

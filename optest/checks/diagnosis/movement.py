@@ -1,0 +1,57 @@
+"""Right values in the wrong places: shifted, reversed or transposed."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from optest_kernels.core.dtypes import FLOAT64, Array
+
+from .evidence import Evidence, Finding, nearly_all
+
+_SHIFTS = (1, -1, 2, -2, 3, -3, 4, -4)
+_FEWEST = 4  # distinct values that must reappear elsewhere; fewer do so by chance
+_MUCH_CLOSER = 0.1  # of the error; neighbours in smooth data are close anyway
+_MOST_AXES_PERMUTED = 5  # 120 orders
+_STRIDES = "strides are ignored, or axes are taken in the wrong order"
+
+
+def misplaced(e: Evidence) -> Finding | None:
+    for finding, source in _movements(e.index, e.wrong.shape):
+        # What was shifted in from outside the array can be anything.
+        inside = np.all(
+            [(at >= 0) & (at < n) for at, n in zip(source, e.wrong.shape, strict=True)], 0
+        )
+        there = e.all_expected[tuple(at[inside] for at in source)].astype(FLOAT64)
+        gap = np.abs(e.actual[inside] - there)
+        explained = gap <= _MUCH_CLOSER * np.abs(e.error[inside])
+        if nearly_all(explained) and len(np.unique(there[explained])) >= _FEWEST:
+            return finding
+    return None
+
+
+def _movements(
+    index: tuple[Array, ...], shape: tuple[int, ...]
+) -> Iterator[tuple[Finding, tuple[Array, ...]]]:
+    """Each way to misplace values, with where the values at `index` would have come from."""
+    for axis, size in enumerate(shape):
+        before, at, after = index[:axis], index[axis], index[axis + 1 :]
+        for shift in _SHIFTS:
+            text = (
+                f"shifted by {shift:+} along axis {axis}: index i holds the value for i{-shift:+}"
+            )
+            cause = f"an index, offset or padding is off by {abs(shift)}"
+            yield Finding(text, cause), (*before, at - shift, *after)
+        finding = Finding(f"reversed along axis {axis}", "an index runs the wrong way")
+        yield finding, (*before, size - 1 - at, *after)
+    if len(shape) > _MOST_AXES_PERMUTED:
+        return
+    flat = np.ravel_multi_index(index, shape)
+    for order in itertools.islice(itertools.permutations(range(len(shape))), 1, None):
+        permuted = tuple(shape[axis] for axis in order)
+        finding = Finding(f"transposed: the right values, with axes in the order {order}", _STRIDES)
+        # Written in that order and read as dense, or the other way round.
+        stored = np.unravel_index(flat, permuted)
+        yield finding, tuple(stored[axis] for axis in np.argsort(order))
+        offsets = np.ravel_multi_index(tuple(index[axis] for axis in order), permuted)
+        yield finding, np.unravel_index(offsets, shape)

@@ -1,0 +1,1 @@
+"""Failing cases, saved so that `optest replay` can run them again."""
