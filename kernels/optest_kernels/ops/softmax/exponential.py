@@ -1,0 +1,60 @@
+"""A vector exponential for the CPU kernels, for arguments that are not positive."""
+
+import math
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...backends import cpu
+from ...backends.cpu import Vector, bitcast, fma, where
+from ...core.dtypes import FLOAT32, FLOAT64, DType
+
+_LOG2_E = math.log2(math.e)
+
+
+class Exponential(NamedTuple):
+    """The constants of `lifted_exp` in one dtype."""
+
+    lift: float  # a power of two
+    floor: Any  # from here down the result is exactly 0
+    rounder: Any  # adding it leaves a whole number, biased as an exponent, in the low bits
+    log_two: tuple[Any, Any]  # as a short head, whose multiples are exact, and the rest
+    fraction_bits: Any  # an integer as wide as the dtype
+    series: tuple[Any, ...]  # highest power first
+
+
+def _constants(dtype: DType, degree: int) -> Exponential:
+    number, limits = dtype.type, np.finfo(dtype)
+    bias = limits.maxexp - 1 + limits.bits
+    head = round(math.log(2) * 2 ** (limits.nmant // 2)) / 2 ** (limits.nmant // 2)
+    return Exponential(
+        lift=2.0**limits.bits,
+        floor=number(-bias * math.log(2)),
+        rounder=number(1.5 * 2**limits.nmant + bias),
+        log_two=(number(head), number(float(Decimal(2).ln() - Decimal(head)))),
+        fraction_bits=np.dtype(f"i{dtype.itemsize}").type(limits.nmant),
+        series=tuple(number(1 / math.factorial(power)) for power in range(degree, -1, -1)),
+    )
+
+
+# The lowest degrees at which Taylor's series is within half an ulp for |r| <= log(2) / 2.
+EXPONENTIALS = {FLOAT32: _constants(FLOAT32, 7), FLOAT64: _constants(FLOAT64, 13)}
+
+
+@cpu.helper
+def lifted_exp(t: Vector, constants: Exponential) -> Vector:
+    """exp(t) * lift, as 2**n * exp(r) with t = n * log(2) + r. NaN stays, and -inf gives 0.
+
+    The lift cancels in a softmax. It keeps results normal until that last division, so that
+    subnormal probabilities come out right at no cost.
+    """
+    t = where(t < constants.floor, constants.floor, t)
+    rounded = fma(t, _LOG2_E, constants.rounder)
+    minus_n = constants.rounder - rounded
+    r = fma(minus_n, constants.log_two[1], fma(minus_n, constants.log_two[0], t))
+    series = fma(r, constants.series[0], constants.series[1])
+    for coefficient in constants.series[2:]:
+        series = fma(series, r, coefficient)
+    exponent = bitcast(rounded, constants.fraction_bits) << constants.fraction_bits
+    return series * bitcast(exponent, t)
