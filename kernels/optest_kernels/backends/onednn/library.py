@@ -2,18 +2,16 @@
 
 import ctypes
 import functools
-import os
 import weakref
 from importlib import metadata
 from typing import Any
 
 from ...core.errors import UnsupportedError
+from ..forks import forked
 from .constants import CPU_ENGINE, Status
 
 _WHEEL = "onednn-cpu-gomp"
 _FILE = "libdnnl.so.3"
-
-_forked = False
 
 
 @functools.cache
@@ -87,16 +85,7 @@ def engine() -> ctypes.c_void_p:
 
 def thread_count() -> int:
     """The threads that oneDNN will use when called from this one."""
-    if _forked:
+    if forked():
         # GNU OpenMP would wait for ever on the parent's workers, which a child does not have.
         dnnl().omp_set_num_threads(1)
     return int(dnnl().omp_get_max_threads())
-
-
-def _note_fork() -> None:
-    global _forked
-    _forked = True
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)

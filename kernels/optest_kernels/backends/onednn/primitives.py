@@ -38,6 +38,7 @@ class Primitive:
         self.descriptor = descriptor
         self._handle = library.create("primitive", "primitive_create", descriptor)
         self._layouts: dict[Arg, Layout] = {}
+        self._takes: dict[tuple[Arg, Tensor], bool] = {}
         # Each call in flight takes a binding for itself, so threads never share one.
         self._idle: dict[tuple[Arg, ...], list[_Binding]] = {}
 
@@ -56,6 +57,12 @@ class Primitive:
             found = query(self.descriptor, QUERY_ARGUMENT, role)
             self._layouts[role] = Layout(ctypes.c_void_p(found))
         return self._layouts[role]
+
+    def takes(self, role: Arg, tensor: Tensor) -> bool:
+        """Whether an array laid out as `tensor` can play this role without a reorder."""
+        if (role, tensor) not in self._takes:
+            self._takes[role, tensor] = self.layout(role) == Layout(tensor.describe())
+        return self._takes[role, tensor]
 
     def run(self, arrays: Mapping[Arg, Array]) -> None:
         """Compute, with the GIL released. Each array must be laid out as it was described."""

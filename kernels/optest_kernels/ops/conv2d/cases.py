@@ -78,14 +78,15 @@ def _known_answers() -> Iterator[Case]:
 
 def _long_sums() -> Iterator[Case]:
     # A bfloat16 sum of ones stops at 256, a float16 one at 2048 and a float32 one at 2**24.
-    for count, dtypes in (258, None), (2064, None), (2**25, (FLOAT32, BFLOAT16)):
-        common: dict[str, Any] = {"dtypes": dtypes, "large": count > 2064}
+    for images, side, dtypes in (258, 1, None), (2064, 1, None), (2**9, 2**8, (FLOAT32, BFLOAT16)):
+        count = images * side**2
         yield Case(
-            f"filter_gradient_over_{count}_images",
-            _pair(full((count, 1, 1, 1), 1), full(_ONE, 1)),
+            f"filter_gradient_over_{count}_pixels",
+            _pair(full((images, 1, side, side), 1), full(_ONE, 1)),
+            dtypes=dtypes,
             expect={"Output": 1},
             expect_grads={"Input": 1, "Filter": count},
-            **common,
+            large=side > 1,
         )
     for count in 258, 2064:
         row, column = (1, count, 1, 1), (count, 1, 1, 1)

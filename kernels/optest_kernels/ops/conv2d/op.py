@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Unpack
 
+from ...backends.windows import slide
 from ...core.attributes import Integer, Layout, PaddingAlgorithm, Paddings, PositivePair
 from ...core.declare import gradient_of, operator
 from ...core.dispatch import Options
@@ -30,6 +31,22 @@ class ConvPlan(Plan):
     paddings: tuple[int, int, int, int]  # top, bottom, left, right, with SAME and VALID resolved
     channels_last: bool
 
+    @property
+    def depth(self) -> int:
+        """The number of products that one output sums."""
+        return self.in_channels // self.groups * self.window[0] * self.window[1]
+
+    @property
+    def pixels(self) -> int:
+        """The number of window positions in the whole batch."""
+        return self.batch * self.out_size[0] * self.out_size[1]
+
+    @property
+    def inputs_per_pixel(self) -> int:
+        """The input elements for each window position, rounded up."""
+        image = self.in_channels * self.in_size[0] * self.in_size[1]
+        return -(-image // (self.out_size[0] * self.out_size[1]))
+
 
 def plan_conv(
     x: Spec,
@@ -49,20 +66,10 @@ def plan_conv(
     )
     _require_groups(channels, filter, groups, data_format)
     window = (filter.shape[2], filter.shape[3])
-    sides, out = [], []
-    for axis, size in enumerate((height, width)):
-        before, after = paddings[2 * axis : 2 * axis + 2]
-        span = (window[axis] - 1) * dilations[axis] + 1
-        if padding_algorithm == "VALID":
-            before = after = 0
-        if padding_algorithm == "SAME":
-            total = max((-(-size // strides[axis]) - 1) * strides[axis] + span - size, 0)
-            before, after = total // 2, total - total // 2
-        if size + before + after < span:
-            raise ValueError(f"the window spans {span}, more than the padded input")
-        sides += [before, after]
-        out.append((size + before + after - span) // strides[axis] + 1)
-    filters, out_size = filter.shape[0], (out[0], out[1])
+    spans = [(taps - 1) * step + 1 for taps, step in zip(window, dilations, strict=True)]
+    rows = slide("height", height, spans[0], strides[0], paddings[:2], padding_algorithm)
+    columns = slide("width", width, spans[1], strides[1], paddings[2:], padding_algorithm)
+    filters, out_size = filter.shape[0], (rows.windows, columns.windows)
     shape = (batch, *out_size, filters) if channels_last else (batch, filters, *out_size)
     return ConvPlan(
         outputs=(Spec(shape, x.dtype),),
@@ -75,7 +82,7 @@ def plan_conv(
         window=window,
         strides=strides,
         dilations=dilations,
-        paddings=(sides[0], sides[1], sides[2], sides[3]),
+        paddings=(rows.before, rows.after, columns.before, columns.after),
         channels_last=channels_last,
     )
 

@@ -1,0 +1,104 @@
+"""Runs a convolution of any dtype and size on an engine that takes small, wide, dense ones."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+
+from ...backends.products import LONGEST_SUM, assign, widened
+from ...core.dtypes import Array, accumulator
+from . import tiles
+from .epilogue import Epilogue, apply
+from .op import ConvPlan
+from .weights import Weights
+
+_TILE = 2**24  # bytes for one tile's temporaries: well under 64 MB, and within most L3 caches
+
+
+class Engine(Protocol):
+    """Its arrays are dense, not empty, and float32 or float64."""
+
+    def scratch_per_pixel(self, plan: ConvPlan) -> int:
+        """The elements that it allocates for each window position."""
+
+    def convolve(self, plan: ConvPlan, x: Array, weights: Weights, out: Array) -> None: ...
+
+    def input_gradient(self, plan: ConvPlan, dy: Array, weights: Weights, dx: Array) -> None: ...
+
+    def filter_gradient(self, plan: ConvPlan, dy: Array, x: Array, dw: Array) -> None: ...
+
+
+def forward(
+    engine: Engine, plan: ConvPlan, x: Array, filter: Array, epilogue: Epilogue, out: Array
+) -> None:
+    weights = Weights.of(filter)
+    for tile in _split(engine, plan):
+        source, target = x[tile.inputs], out[tile.outputs]
+        in_place = _is_ready(target) and epilogue.residual is None
+        sums = target if in_place else _wide_like(target)
+        if source.size:
+            engine.convolve(tile.plan, _ready(source), weights, sums)
+        else:
+            sums[...] = 0
+        if not (in_place and epilogue.is_empty):
+            apply(epilogue.part(tile.outputs), sums, target, plan.channels_last)
+
+
+def backward(
+    engine: Engine, plan: ConvPlan, grad_out: Array, x: Array, filter: Array, dx: Array, dw: Array
+) -> None:
+    if not (x.size and filter.size):
+        dx[...] = dw[...] = 0
+        return
+    _input_gradient(engine, plan, grad_out, Weights.of(filter), dx)
+    _filter_gradient(engine, plan, grad_out, x, dw)
+
+
+def _input_gradient(engine: Engine, plan: ConvPlan, dy: Array, weights: Weights, dx: Array) -> None:
+    for tile in _split(engine, plan, overlap=True):
+        covered, target = dx[tile.inputs], dx[tile.owned]
+        if not target.size:
+            continue
+        in_place = _is_ready(target) and target.shape == covered.shape
+        sums = target if in_place else _wide_like(covered)
+        engine.input_gradient(tile.plan, _ready(dy[tile.outputs]), weights, sums)
+        if not in_place:
+            assign(target, sums[tile.owned_within])
+
+
+def _filter_gradient(engine: Engine, plan: ConvPlan, dy: Array, x: Array, dw: Array) -> None:
+    part = dw if _is_ready(dw) else _wide_like(dw)
+    total = None
+    for tile in _split(engine, plan, longest=LONGEST_SUM):
+        if not (source := x[tile.inputs]).size:
+            continue
+        engine.filter_gradient(tile.plan, _ready(dy[tile.outputs]), _ready(source), part)
+        if tile.plan is plan:
+            total = part
+        elif total is None:
+            total = part.astype(np.float64)  # so that no number of tiles can stall the sum
+        else:
+            with np.errstate(all="ignore"):
+                total += part
+    if total is not dw:
+        assign(dw, total)
+
+
+def _split(
+    engine: Engine, plan: ConvPlan, *, overlap: bool = False, longest: int = _TILE
+) -> Iterator[tiles.Tile]:
+    per_pixel = plan.inputs_per_pixel + plan.out_channels + engine.scratch_per_pixel(plan)
+    fitting = _TILE // (per_pixel * accumulator(plan.outputs[0].dtype).itemsize)
+    return tiles.split(plan, min(fitting, longest), overlap=overlap)
+
+
+def _is_ready(array: Array) -> bool:
+    return bool(array.flags.c_contiguous and array.dtype == accumulator(array.dtype))
+
+
+def _ready(array: Array) -> Array:
+    return widened(np.ascontiguousarray(array))
+
+
+def _wide_like(array: Array) -> Array:
+    return np.empty(array.shape, accumulator(array.dtype))

@@ -1,0 +1,101 @@
+"""Cuts a convolution into smaller ones, so that scratch memory does not grow with the batch."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ...core.dtypes import Spec
+from .op import ConvPlan
+
+Index = tuple[slice, ...]
+_ALL = slice(None)
+
+
+class Tile(NamedTuple):
+    plan: ConvPlan  # of x[inputs] alone, which gives out[outputs]
+    inputs: Index
+    outputs: Index
+    owned: Index  # the part of x that is this tile's and no other's
+    owned_within: Index  # the same part, as an index into x[inputs]
+
+
+class _Stretch(NamedTuple):
+    """A tile along one axis."""
+
+    inputs: slice
+    outputs: slice
+    owned: slice
+    owned_within: slice
+    paddings: tuple[int, int]
+
+
+def split(plan: ConvPlan, most_pixels: int, *, overlap: bool = False) -> Iterator[Tile]:
+    """Tiles of whole images if they fit, else of rows, else of parts of a row.
+
+    With `overlap`, a tile also repeats each earlier window that reads the inputs it owns, so that
+    it can complete their gradient.
+    """
+    if plan.pixels <= most_pixels:
+        yield Tile(plan, (), (), (), ())
+        return
+    height, width = plan.out_size
+    rows = [_stretch(plan, 0, part, overlap) for part in _parts(height, most_pixels // width)]
+    columns = [_stretch(plan, 1, part, overlap) for part in _parts(width, most_pixels)]
+    for images in _parts(plan.batch, most_pixels // (height * width)):
+        for down, across in itertools.product(rows, columns):
+            yield _tile(plan, images, down, across)
+
+
+def _parts(size: int, longest: int) -> Iterator[slice]:
+    """Slices of about equal length that cover range(size)."""
+    count = -(-size // max(longest, 1))
+    return (slice(size * i // count, size * (i + 1) // count) for i in range(count))
+
+
+def _stretch(plan: ConvPlan, axis: int, outputs: slice, overlap: bool) -> _Stretch:
+    size, stride, before = plan.in_size[axis], plan.strides[axis], plan.paddings[2 * axis]
+    reach = (plan.window[axis] - 1) * plan.dilations[axis]
+
+    def clip(position: int) -> int:
+        return min(max(position, 0), size)
+
+    first = max(outputs.start - reach // stride, 0) if overlap else outputs.start
+    start, stop = first * stride - before, (outputs.stop - 1) * stride - before + reach + 1
+    is_last = outputs.stop == plan.out_size[axis]
+    owned = slice(
+        clip(outputs.start * stride - before),
+        size if is_last else clip(outputs.stop * stride - before),
+    )
+    inputs = slice(clip(start), max(clip(stop), owned.stop))
+    within = slice(owned.start - inputs.start, owned.stop - inputs.start)
+    paddings = max(inputs.start - start, 0), max(stop - inputs.stop, 0)
+    return _Stretch(inputs, slice(first, outputs.stop), owned, within, paddings)
+
+
+def _tile(plan: ConvPlan, images: slice, down: _Stretch, across: _Stretch) -> Tile:
+    def ordered(batch: Any, channels: Any, rows: Any, columns: Any) -> tuple[Any, ...]:
+        if plan.channels_last:
+            return batch, rows, columns, channels
+        return batch, channels, rows, columns
+
+    batch, out_size = _length(images), (_length(down.outputs), _length(across.outputs))
+    part = dataclasses.replace(
+        plan,
+        outputs=(Spec(ordered(batch, plan.out_channels, *out_size), plan.outputs[0].dtype),),
+        batch=batch,
+        in_size=(_length(down.inputs), _length(across.inputs)),
+        out_size=out_size,
+        paddings=(*down.paddings, *across.paddings),
+    )
+    return Tile(
+        part,
+        ordered(images, _ALL, down.inputs, across.inputs),
+        ordered(images, _ALL, down.outputs, across.outputs),
+        ordered(images, _ALL, down.owned, across.owned),
+        ordered(_ALL, _ALL, down.owned_within, across.owned_within),
+    )
+
+
+def _length(part: slice) -> int:
+    return int(part.stop - part.start)
