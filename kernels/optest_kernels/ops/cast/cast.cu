@@ -1,0 +1,49 @@
+#include "packs.cuh"
+
+// Going through float would round twice above 2^24, which only float16 has long overflowed.
+template <typename To, typename From> DEVICE To integer_to_float(From x) {
+  if constexpr (!is_half<To>) return To(x);
+  else if constexpr (sizeof(From) <= 2 || is_same<To, __half>) return narrow<To>(float(x));
+  else if constexpr (is_same<From, u64>) return __ull2bfloat16_rn(x);
+  else return __ll2bfloat16_rn(x);
+}
+
+template <typename To, typename From> DEVICE To clamped_integer(From x) {
+  constexpr To lowest = Limits<To>::lowest, highest = Limits<To>::highest;
+  if constexpr (Limits<From>::is_signed) {
+    if (x < 0) return i64(x) < i64(lowest) ? lowest : To(x);
+  }
+  return u64(x) > u64(highest) ? highest : To(x);
+}
+
+template <typename Float> DEVICE Float whole(Float x, bool nearest) {
+  return nearest ? rint(x) : trunc(x);
+}
+
+// A bool as it lies in memory. NumPy takes any nonzero byte as true, where C++ allows only 1.
+enum class Truth : unsigned char {};
+
+template <typename To, typename From> DEVICE To convert(From x, bool saturate) {
+  if constexpr (is_same<To, From>) return x;
+  else if constexpr (is_same<From, Truth>) return convert<To>(int(x != Truth()), false);
+  else if constexpr (is_same<To, bool>) return widen(x) != 0;
+  else if constexpr (is_floating<From> && is_floating<To>) return narrow<To>(widen(x));
+  else if constexpr (is_floating<From>) return clamp_to<To>(whole(widen(x), saturate));
+  else if constexpr (is_floating<To>) return integer_to_float<To>(x);
+  else return saturate ? clamped_integer<To>(x) : To(x);
+}
+
+// `out_type` counts along ALL_DTYPES. The wider of the two types moves in full packs.
+template <typename From>
+__global__ void __launch_bounds__(kBlock)
+    cast(const From* x, void* out, int out_type, bool saturate, Flat flat) {
+  with_type<double, float, __half, __nv_bfloat16, signed char, short, int, i64, unsigned char,
+            unsigned short, unsigned, u64, bool>(out_type, [&](auto to) {
+    using To = decltype(to);
+    constexpr int kWidth = kFullWidth<Choose<(sizeof(To) > sizeof(From)), To, From>>;
+    using Stored = Choose<is_same<From, bool>, Truth, From>;
+    map<kWidth>(
+        flat, [=](Stored value) { return convert<To>(value, saturate); }, static_cast<To*>(out),
+        reinterpret_cast<const Stored*>(x));
+  });
+}

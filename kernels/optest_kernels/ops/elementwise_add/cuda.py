@@ -1,0 +1,35 @@
+"""elementwise_add on CUDA."""
+
+from ...backends.cuda import geometry
+from ...backends.cuda.launch import Source
+from ...backends.cuda.plain import cuda_kernel
+from ...backends.cuda.reduction import lines_of, sum_into
+from ...core.dtypes import FLOATS, INT32, INT64, Array
+from .op import AddPlan
+
+_DTYPES = (*FLOATS, INT32, INT64)
+_SOURCE = Source(__file__, "elementwise_add.cu")
+_ADD = _SOURCE.kernel("add", _DTYPES)
+_ADD_BROADCAST = _SOURCE.kernel("add_broadcast", geometry.with_widths(_DTYPES))
+
+
+@cuda_kernel("elementwise_add", dtypes=_DTYPES)
+def forward(plan: AddPlan, x: Array, y: Array, out: Array) -> None:
+    if x.size == y.size == out.size:
+        geometry.launch_map(_ADD[x.dtype], (x, y, out))
+        return
+    width = geometry.pack_width(plan.shape[-1], x, y, out)
+    strides = zip(plan.x_strides, plan.y_strides, strict=True)
+    packs = geometry.in_packs(list(map(geometry.Axis, plan.shape, strides)), width)
+    dense = map(bool, packs[-1].strides)
+    shape = geometry.thread_each(out.size // width)
+    _ADD_BROADCAST[x.dtype, width](*shape, x, y, out, geometry.walk(packs, 2), *dense)
+
+
+@cuda_kernel("elementwise_add", backward=True)
+def backward(plan: AddPlan, dout: Array, x: Array, y: Array, dx: Array, dy: Array) -> None:
+    for gradient, strides in (dx, plan.x_strides), (dy, plan.y_strides):
+        if gradient.size == dout.size:
+            gradient[...] = dout.reshape(gradient.shape)
+        else:
+            sum_into(gradient, dout, lines_of(plan.shape, tuple(step == 0 for step in strides)))
