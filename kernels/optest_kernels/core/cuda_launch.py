@@ -49,6 +49,11 @@ class Launch(NamedTuple):
             )
         return launch
 
+    @property
+    def shared_limit(self) -> int:
+        """For static and dynamic shared memory together; opting in adds to the static part."""
+        return MAX_SHARED_BYTES + self.opted_shared_bytes
+
 
 class Function(Protocol):
     """A compiled kernel."""

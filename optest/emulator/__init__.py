@@ -1,0 +1,1 @@
+"""Runs CUDA source on the CPU, and reports the memory and synchronisation errors in it."""

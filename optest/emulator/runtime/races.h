@@ -1,0 +1,158 @@
+// Finds accesses that nothing orders, whatever order the threads happened to run in.
+//
+// A clock advances at each synchronisation. Every piece of writable memory remembers its last
+// write and two other accesses, each with its time. An earlier access is ordered before this one
+// if a barrier, a __syncwarp or a fence and an atomic lie between them.
+#pragma once
+
+#include <string.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "../device/optest_abi.h"
+#include "findings.h"
+
+using optest::Kind;
+using optest::WARP_SIZE;
+
+constexpr unsigned MAX_THREADS = 1024;
+constexpr int TIME_BITS = 30;
+
+struct Access {
+  uint64_t time : TIME_BITS;  // 0: none yet
+  uint64_t thread : 10;
+  uint64_t site : 22;  // 4 MiB of code; a larger library is refused when it is built
+  uint64_t kind : 2;
+};
+
+struct Cell {
+  Access write, others[2];
+};
+
+class Ordering {
+ public:
+  uint32_t now, block_start;
+
+  void start_launch() {
+    now = 0;
+    blocks_.clear();
+    memset(threads_, 0, blockDim.volume() * sizeof *threads_);
+  }
+
+  void start_block() {
+    last_barrier_ = block_start = advance();
+    block_has_acquired_ = false;
+    blocks_.push_back({block_start, 0});
+  }
+
+  void barrier() { last_barrier_ = advance(); }
+
+  // Each lane learns all that the others knew, as vector clocks do.
+  void sync_warp(unsigned first_thread, unsigned lanes) {
+    uint32_t known[WARP_SIZE] = {};
+    advance();
+    for (unsigned rest = lanes; rest; rest &= rest - 1) {
+      const int lane = __builtin_ctz(rest);
+      for (int other = 0; other < WARP_SIZE; ++other)
+        known[other] = std::max(known[other], threads_[first_thread + lane].synced_with[other]);
+      known[lane] = now;
+    }
+    for (unsigned rest = lanes; rest; rest &= rest - 1)
+      memcpy(threads_[first_thread + __builtin_ctz(rest)].synced_with, known, sizeof known);
+  }
+
+  // A fence publishes what came before it to whoever next uses an atomic. Which address carried
+  // the signal is not tracked, so a wrong hand-over may pass, but a right one is never reported.
+  void release(bool whole_device) {
+    threads_[current_thread].released = advance();
+    if (whole_device) blocks_.back().released = now;
+  }
+
+  void acquire() {
+    threads_[current_thread].acquired = now;
+    block_has_acquired_ = true;
+  }
+
+  bool precedes(Access earlier) const {
+    if (earlier.time < block_start)
+      return earlier.time == 0 ||
+             (block_has_acquired_ && earlier.time < blocks_[block_of(earlier)].released);
+    if (earlier.time < last_barrier_ || earlier.thread == current_thread) return true;
+    const Thread &self = threads_[current_thread], &other = threads_[earlier.thread];
+    const bool same_warp = earlier.thread / WARP_SIZE == current_thread / WARP_SIZE;
+    return (same_warp && earlier.time < self.synced_with[earlier.thread % WARP_SIZE]) ||
+           (earlier.time < other.released && earlier.time < self.acquired);
+  }
+
+  uint64_t block_of(Access access) const {
+    const auto started = [&](const Block& block) { return block.start <= access.time; };
+    return std::partition_point(blocks_.begin(), blocks_.end(), started) - blocks_.begin() - 1;
+  }
+
+ private:
+  struct Block {
+    uint32_t start, released;
+  };
+  struct Thread {
+    uint32_t released, acquired, synced_with[WARP_SIZE];
+  };
+
+  uint32_t advance() {
+    if (++now >> TIME_BITS) report("too_long", 0);
+    return now;
+  }
+
+  uint32_t last_barrier_;
+  bool block_has_acquired_;
+  std::vector<Block> blocks_;
+  Thread threads_[MAX_THREADS];
+};
+
+inline Ordering ordering;
+
+inline bool conflict(Kind a, Kind b) {
+  if (a == Kind::WRITE || b == Kind::WRITE) return true;
+  return a != b && a != Kind::EXCHANGE && b != Kind::EXCHANGE;
+}
+
+// Records `access` in the cell, and returns the earlier one that it races with, if any.
+inline const Access* record(Cell& cell, Access access) {
+  const Kind kind = Kind(access.kind);
+  for (const Access* earlier : {&cell.write, &cell.others[0], &cell.others[1]})
+    if (conflict(kind, Kind(earlier->kind)) && !ordering.precedes(*earlier)) return earlier;
+  if (kind == Kind::WRITE || (kind == Kind::EXCHANGE && !cell.write.time)) cell = {access, {}};
+  // Keep two unordered accesses: whichever thread writes next, one of them is another's.
+  else cell.others[!ordering.precedes(cell.others[0])] = access;
+  return nullptr;
+}
+
+// The cells of one region: one per word, until something accesses less than a word.
+class Shadow {
+ public:
+  struct Span {
+    Cell *first, *last;
+    Cell* begin() const { return first; }
+    Cell* end() const { return last; }
+  };
+
+  Span cells(uint64_t offset, uint64_t size, uint64_t region_size) {
+    if (cells_.empty() || (offset | size) & ((1 << shift_) - 1)) reshape(offset | size, region_size);
+    return {&cells_[offset >> shift_], &cells_[(offset + size) >> shift_]};
+  }
+
+ private:
+  static constexpr int WORD_SHIFT = 2;
+
+  __attribute__((noinline)) void reshape(uint64_t boundaries, uint64_t region_size) {
+    const int shift = std::min(__builtin_ctzll(boundaries), cells_.empty() ? WORD_SHIFT : shift_);
+    std::vector<Cell> finer((region_size >> shift) + 1);
+    if (!cells_.empty())
+      for (size_t i = 0; i < finer.size(); ++i) finer[i] = cells_[i >> (shift_ - shift)];
+    cells_.swap(finer);
+    shift_ = shift;
+  }
+
+  std::vector<Cell> cells_;
+  int shift_ = WORD_SHIFT;
+};
