@@ -1,4 +1,4 @@
-"""Shows the checker a torch, JAX, CuPy or Paddle kernel and reference as functions of NumPy arrays."""
+"""Shows the checker a torch, JAX, CuPy or Paddle function as a function of NumPy arrays."""
 
 import contextlib
 import dataclasses
@@ -42,7 +42,7 @@ def numpy_dtype(value: Any) -> Any:
 
 
 class Bridge:
-    """The inputs of one check. Each reaches the kernel in the library and on the device it came in."""
+    """The inputs of one check. Each reaches the kernel in its own library, on its own device."""
 
     def __init__(self, inputs: Sequence[Any]) -> None:
         self._given = tuple(inputs)
@@ -94,7 +94,7 @@ class Bridge:
         return self._on_device(Crossing(kernel, home, places))
 
     def _on_device(self, function: Function) -> Function:
-        """CuPy allocates and launches on the current device, which need not be that of the inputs."""
+        """CuPy allocates and launches on the current device, which need not hold the inputs."""
 
         def call(*arguments: Any, **keywords: Any) -> Any:
             assert self._home is not None

@@ -24,8 +24,8 @@ _MARGIN = 1 << 16
 _ALIGNMENT = 64  # the widest vector load; an address keeps its remainder by this
 
 
-def overrides(place: Place, method: str, base: type[Place] = Place) -> bool:
-    return getattr(type(place), method, None) is not getattr(base, method, None)
+def overrides(place: Place, method: str) -> bool:
+    return getattr(type(place), method) is not getattr(Place, method)
 
 
 def each_array(convert: Callable[[Any], Any], value: Any) -> Any:
@@ -129,7 +129,7 @@ def _is_laid_out_in_elements(array: Host) -> bool:
 
 
 def _surroundings(array: Host) -> tuple[Host, int]:
-    """A vector over the array and the allocated memory near it, and where the array starts in it."""
+    """A vector over the array and the allocated memory near it, and the array's offset in it."""
     owner, base = array, array.base
     while base is not None:  # as_strided puts an object that is no array into the chain
         owner = base if isinstance(base, np.ndarray) else owner

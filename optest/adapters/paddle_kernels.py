@@ -4,11 +4,13 @@ Each entry calls the raw operator, so that no Python wrapper mends or hides what
 """
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from optest_kernels.core.dtypes import Array, DType
+from optest_kernels.core import registry
+from optest_kernels.core.dtypes import Array, DType, Shape, is_floating
 from optest_kernels.core.errors import UnsupportedError
+from optest_kernels.core.kernel import Kernel, Variant
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -17,6 +19,7 @@ _FALLBACK_FLAG = "FLAGS_enable_api_kernel_fallback"
 
 
 def _pool2d(ops: Any, x: Array, **attrs: Any) -> Array:
+    attrs["ksize"] = attrs["ksize"] or (1, 1)  # global pooling may leave it out
     window = ("ksize", "strides", "paddings", "ceil_mode", "exclusive", "data_format")
     mode = ("pooling_type", "global_pooling", "adaptive", "padding_algorithm")
     return ops.pool2d(x, *(attrs[name] for name in (*window, *mode)))
@@ -47,17 +50,60 @@ def _scale(ops: Any, x: Array, *, scale: float, bias: float, bias_after_scale: b
     return ops.scale(x, scale, bias, bias_after_scale)
 
 
+def _batch_norm(ops: Any, x: Array, *parameters: Array, **attrs: Any) -> tuple[Array, ...]:
+    scale, bias, *running = parameters
+    order = ("is_test", "momentum", "epsilon", "data_layout", "use_global_stats")
+    copies = [each.clone() for each in running]  # Paddle updates these in place
+    outputs = ops.batch_norm(x, *copies, scale, bias, *(attrs[name] for name in order), False)
+    return tuple(outputs[:5])
+
+
+def _cross_entropy(
+    ops: Any, logits: Array, label: Array, *, soft_label: bool, ignore_index: int, axis: int
+) -> tuple[Array, ...]:
+    softmax, loss = ops.cross_entropy_with_softmax(
+        logits, label, soft_label, True, True, ignore_index, axis
+    )
+    return softmax, loss
+
+
+def _mul(ops: Any, x: Array, y: Array, *, x_num_col_dims: int, y_num_col_dims: int) -> Array:
+    return ops.matmul_with_flatten(x, y, x_num_col_dims, y_num_col_dims)
+
+
+def _reduce_mean(ops: Any, x: Array, *, dim: Shape, keep_dim: bool, reduce_all: bool) -> Array:
+    return ops.mean(x, () if reduce_all else dim, keep_dim)
+
+
 OPERATORS: dict[str, Function] = {
+    "batch_norm": _batch_norm,
     "cast": _cast,
     "conv2d": _conv2d,
     "elementwise_add": _elementwise_add,
     "matmul_v2": lambda ops, x, y, *, trans_x, trans_y: ops.matmul(x, y, trans_x, trans_y),
-    "mean": lambda ops, x: ops.mean(x, [], False),
+    "mean": lambda ops, x: ops.mean_all(x),
+    "mul": _mul,
     "pool2d": _pool2d,
+    "reduce_mean": _reduce_mean,
     "relu": lambda ops, x: ops.relu(x),
     "scale": _scale,
     "softmax": lambda ops, x, *, axis: ops.softmax(x, axis),
+    "softmax_with_cross_entropy": _cross_entropy,
 }
+
+
+def register(
+    op: str,
+    variants: Sequence[Variant],
+    *,
+    wrap: Callable[[Function], Function] = lambda kernel: kernel,
+    missing: Callable[[], str | None] | None = None,
+) -> None:
+    """Add Paddle's kernel for each variant, and its gradient for the floating ones."""
+    floating = [variant for variant in variants if is_floating(variant.dtype)]
+    for make, served in (forward, variants), (backward, floating):
+        kernel = Kernel(wrap(make(op)), missing=missing, planned=False, takes_out=False)
+        registry.add_kernel(op, served, kernel, backward=make is backward)
 
 
 def forward(op: str) -> Function:
@@ -72,10 +118,16 @@ def backward(op: str) -> Function:
     def kernel(grad_out: Array, *inputs: Array, **attrs: Any) -> tuple[Array, ...]:
         from .paddle_arrays import of
 
+        operator = registry.op(op)
+        count = len(operator.wrt or operator.inputs)  # the differentiable inputs come first
+        (output,) = operator.differentiable_outputs
+
+        def seeded_output(*leaves: Array) -> list[Array]:
+            results = OPERATORS[op](ops, *leaves, *inputs[count:], **attrs)
+            return [results[output] if isinstance(results, tuple) else results]
+
         with _strictly_on(grad_out.place) as ops:
-            return of(grad_out).pull_back(
-                lambda *leaves: [OPERATORS[op](ops, *leaves, **attrs)], inputs, [grad_out]
-            )
+            return of(grad_out).pull_back(seeded_output, inputs[:count], [grad_out])
 
     return kernel
 

@@ -15,9 +15,8 @@ from optest_kernels.core.dtypes import (
     Array,
     DType,
     as_dtype,
-    is_floating,
 )
-from optest_kernels.core.kernel import Kernel, Variant
+from optest_kernels.core.kernel import Variant
 from optest_kernels.core.place import Place
 
 from . import paddle_kernels
@@ -28,9 +27,10 @@ if TYPE_CHECKING:
 GENERATIONS = ("KL1", "KL2", "KL3")
 _FIRST_GENERATION = {FLOAT16: "KL2", BFLOAT16: "KL3"}  # as Paddle's is_*_supported answer
 
-# The kernels of KL1 and of KL2, from Paddle's operator lists of January 2025.
+# The kernels of KL1 and of KL2, from the operator lists in Paddle's source.
 _USUAL = ("float32", "float32 float16")
 _KERNELS = {
+    "batch_norm": _USUAL,
     "cast": (
         "float32 bool int32 int64",
         "float64 float32 float16 bfloat16 bool int8 uint8 int16 int32 int64",
@@ -39,10 +39,12 @@ _KERNELS = {
     "elementwise_add": ("float32 int32 int64", "float32 float16 bfloat16 int32 int64"),
     "matmul_v2": _USUAL,
     "mean": ("float32", "float32 float16 bfloat16"),
+    "mul": _USUAL,
     "pool2d": _USUAL,
     "relu": _USUAL,
-    "scale": ("float32", "float32 float16 int64"),
+    "scale": ("float32 int32 int64", "float32 float16 int32 int64"),
     "softmax": _USUAL,
+    "softmax_with_cross_entropy": _USUAL,
 }
 
 
@@ -119,15 +121,7 @@ def _xpu_build_is_installed() -> bool:
     return any(metadata.distributions(name="paddlepaddle-xpu"))
 
 
-def _register() -> None:
-    registry.add_place(XpuPlace())
-    for op in _KERNELS:
-        variants = [Variant("xpu", "plain", each) for each in supported_dtypes(op, GENERATIONS[-1])]
-        floating = [variant for variant in variants if is_floating(variant.dtype)]
-        forward = Kernel(paddle_kernels.forward(op), planned=False, takes_out=False)
-        backward = Kernel(paddle_kernels.backward(op), planned=False, takes_out=False)
-        registry.add_kernel(op, variants, forward, backward=False)
-        registry.add_kernel(op, floating, backward, backward=True)
-
-
-_register()
+registry.add_place(XpuPlace())
+for _op in _KERNELS:
+    _dtypes = supported_dtypes(_op, GENERATIONS[-1])
+    paddle_kernels.register(_op, [Variant("xpu", "plain", dtype) for dtype in _dtypes])
