@@ -11,7 +11,7 @@ from .dtypes import ALL_DTYPES, Array, DType, Spec
 from .kernel import Packed
 from .op import Op, Plan
 
-_CACHED_CALLS = 2048  # many networks' worth of distinct layers
+CACHED_CALLS = 2048  # many networks' worth of distinct layers
 _SUPPORTED = frozenset(ALL_DTYPES)
 
 
@@ -40,7 +40,7 @@ def prepare(op: Op, inputs: Sequence[Array | None], attrs: Mapping[str, Any]) ->
     key = (op, specs, repr(parsed))  # repr tells -0.0 from 0.0, and makes NaN equal itself
     call = _calls.get(key)
     if call is None:
-        if len(_calls) >= _CACHED_CALLS:
+        if len(_calls) >= CACHED_CALLS:
             _calls.clear()
         call = _calls[key] = _plan(op, specs, parsed)
     return call

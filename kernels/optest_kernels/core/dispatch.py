@@ -1,12 +1,13 @@
 """Chooses the variant for a call and runs it."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from . import registry
+from . import registry, shortcuts
 from .attributes import flag
 from .call import Call, prepare, spec_of
 from .dtypes import Array, Spec, is_floating
@@ -56,27 +57,66 @@ def run(
     preferred: Sequence[str] = (),
 ) -> tuple[Array, ...]:
     """The operator's outputs, or with `grad_out` its gradients. `library` is strict."""
+    operands = inputs if grad_out is FORWARD else (grad_out, *inputs)
+    watch = observer.get()
+    key = (
+        None
+        if watch
+        else shortcuts.key_of((op.name, place, library, preferred), operands, out, attrs)
+    )
+    shortcut = shortcuts.known.get(key)
+    if shortcut is not None:
+        try:
+            if arrays := shortcut.take(operands, out):
+                return arrays
+        except UnsupportedError:
+            pass  # it refuses this data; the full path falls back or raises
+
     call = prepare(op, inputs, attrs)
     seeds = None if grad_out is FORWARD else _validate_grad_out(call, grad_out)
-    results = result_specs(call, backward=seeds is not None)
-    outs = None if out is None else validate_out(op, out, results)
+    specs = result_specs(call, backward=seeds is not None)
+    outs = None if out is None else validate_out(op, out, specs)
     where = _locate(op, [*inputs, *(seeds or ()), *(outs or ())], place)
-    watch = observer.get()
     finish = watch(Invocation(call, inputs, seeds)) if watch else None
-
-    last_resort = op.default_library.get(where.name, "plain") if library is None else library
-    for name in (*(preferred if library is None else ()), last_resort):
-        variant = Variant(where.name, name, call.dtype)
-        try:
-            kernel = _available_kernel(call, variant, where, seeds is not None)
-            arrays = execute(call, kernel, where, inputs, seeds, results, outs)
-            break
-        except UnsupportedError:
-            if name == last_resort:
-                raise
+    candidates = _candidates(call, where, library, preferred)
+    # What a kernel calls in turn is its own business.
+    with observed_by(None) if watch else contextlib.nullcontext():
+        for variant in candidates:
+            try:
+                kernel = _available_kernel(call, variant, where, seeds is not None)
+                arrays = execute(call, kernel, where, inputs, seeds, specs, outs)
+                break
+            except UnsupportedError:
+                key = None  # the refusal may depend on the data
+                if variant is candidates[-1]:
+                    raise
     if finish:
         finish(variant, arrays)
+    if key and where.name == "cpu":
+        shortcuts.remember(key, attrs, call, kernel, operands, arrays)
     return arrays
+
+
+def _candidates(
+    call: Call, where: Place, library: str | None, preferred: Sequence[str]
+) -> list[Variant]:
+    """The variants to try, best first."""
+    if library is not None:
+        if not isinstance(library, str):
+            raise TypeError(f"{call.op.name}: library must be a name like 'plain', not {library!r}")
+        return [Variant(where.name, library, call.dtype)]
+    hopes = [Variant(where.name, name, call.dtype) for name in preferred]
+    default = Variant(where.name, call.op.default_library.get(where.name, "plain"), call.dtype)
+    return [*(variant for variant in hopes if registry.find_kernel(call.op, variant)), default]
+
+
+@contextlib.contextmanager
+def observed_by(watch: Observer | None) -> Iterator[None]:
+    token = observer.set(watch)
+    try:
+        yield
+    finally:
+        observer.reset(token)
 
 
 def preferred_libraries(op: Op, keywords: dict[str, Any]) -> list[str]:

@@ -161,12 +161,12 @@ def _is_safe_target(op: Op, place: Place, operands: Sequence[Array | None], out:
         x is None
         or type(x) is Packed
         or not place.overlap(x, out)
-        or (_may_overwrite(op, operands, position) and _is_same_view(place, x, out))
+        or (may_overwrite(op, operands, position) and _is_same_view(place, x, out))
         for position, x in enumerate(operands)
     )
 
 
-def _may_overwrite(op: Op, operands: Sequence[Array | None], position: int) -> bool:
+def may_overwrite(op: Op, operands: Sequence[Array | None], position: int) -> bool:
     if len(operands) != len(op.inputs):  # a backward call
         return False
     return op.in_place if isinstance(op.in_place, bool) else op.inputs[position] in op.in_place

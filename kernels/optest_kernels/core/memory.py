@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .dtypes import Shape
 
-_WORTH_CHECKING = 256 * 2**20  # below this, reading the limits costs more than it protects
+WORTH_CHECKING = 256 * 2**20  # below this, reading the limits costs more than it protects
 _MEMINFO = Path("/proc/meminfo")
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
@@ -23,7 +23,7 @@ def available_bytes() -> int:
 
 
 def require_host_memory(nbytes: int, shape: Shape) -> None:
-    if nbytes >= _WORTH_CHECKING and nbytes > (available := available_bytes()):
+    if nbytes >= WORTH_CHECKING and nbytes > (available := available_bytes()):
         raise MemoryError(
             f"an array of shape {shape} is too large to allocate: it needs"
             f" {nbytes / 2**30:.4g} GiB of memory, and {available / 2**30:.3g} GiB is available"
