@@ -2,8 +2,8 @@
 
 from typing import Any, TypeAlias
 
-from .buffers import load, prefetch, store
-from .jit import Const, Scratch, helper, kernel
+from .buffers import gather, load, prefetch, scatter, store
+from .jit import Const, Scratch, helper, kernel, streamed
 from .primitives import LANES
 from .threads import thread_count
 from .vectors import (
@@ -39,6 +39,7 @@ __all__ = [
     "convert",
     "fabs",
     "fma",
+    "gather",
     "helper",
     "kernel",
     "lane_numbers",
@@ -47,10 +48,12 @@ __all__ = [
     "maximum",
     "prefetch",
     "rint",
+    "scatter",
     "shuffle",
     "splat",
     "sqrt",
     "store",
+    "streamed",
     "sum_lanes",
     "thread_count",
     "trunc",

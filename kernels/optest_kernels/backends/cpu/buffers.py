@@ -15,6 +15,8 @@ from . import formats
 from .formats import BIT, I8, I32, I64, Builder, Value
 from .primitives import LANES, BufferType, Operand, VectorType, implement, primitive, with_dtype
 
+_STREAM_ALIGNMENT = 16  # bytes: what a store that bypasses the caches needs, and NumPy gives
+
 
 @primitive(lambda buffer, *_: VectorType(buffer.loaded))
 def load(
@@ -54,15 +56,34 @@ def store(
     raw = _encode(builder, buffer, vector)
     address = builder.bitcast(_address(builder, None, buffer, index), raw.type.as_pointer())
     if count is None:
-        builder.store(raw, address, align=1)
+        _store_whole(builder, buffer, raw, address)
         return
     with builder.if_else(_is_whole(builder, count), likely=True) as (whole, partial):
         with whole:
-            builder.store(raw, address, align=1)
+            _store_whole(builder, buffer, raw, address)
         with partial:
             name = f"llvm.masked.store.{formats.suffix(raw.type)}.p0"
             mask = _first_lanes(builder, count)
             formats.call(builder, name, ir.VoidType(), raw, address, I32(1), mask)
+
+
+@primitive(lambda buffer, _: VectorType(buffer.loaded))
+def gather(builder: Builder, result: Any, buffer: Operand, indices: Operand) -> Value:
+    """gather(x, indices): the element at each lane's index."""
+    raw = ir.Constant(ir.VectorType(buffer.kind.element, LANES), ir.Undefined)
+    for lane in map(I32, range(LANES)):
+        address = builder.gep(buffer.value, [builder.extract_element(indices.value, lane)])
+        raw = builder.insert_element(raw, builder.load(address), lane)
+    return _decode(builder, buffer, raw)
+
+
+@primitive(lambda *_: types.none)
+def scatter(builder: Builder, result: Any, buffer: Operand, step: Operand, vector: Operand) -> None:
+    """scatter(out, step, vector): write the lanes to out[0], out[step] and so on."""
+    raw, stride = _encode(builder, buffer, vector), step.to(builder, types.int64)
+    for lane in range(LANES):
+        address = builder.gep(buffer.value, [builder.mul(stride, I64(lane))])
+        builder.store(builder.extract_element(raw, I32(lane)), address)
 
 
 @primitive(lambda *_: types.none)
@@ -96,6 +117,21 @@ def _decode(builder: Builder, buffer: Operand, raw: Value) -> Value:
 def _encode(builder: Builder, buffer: Operand, number: Operand) -> Value:
     raw = formats.convert(builder, number.value, number.dtype, buffer.kind.stored)
     return builder.zext(raw, formats.shaped(I8, raw)) if buffer.kind.stored == BOOL else raw
+
+
+def _store_whole(builder: Builder, buffer: Operand, raw: Value, address: Value) -> None:
+    if not buffer.kind.streamed or LANES * buffer.kind.stored.itemsize < _STREAM_ALIGNMENT:
+        builder.store(raw, address, align=1)
+        return
+    excess = builder.and_(builder.ptrtoint(address, I64), I64(_STREAM_ALIGNMENT - 1))
+    with builder.if_else(builder.icmp_unsigned("==", excess, I64(0)), likely=True) as (yes, no):
+        with yes:
+            instruction = builder.store(raw, address, align=_STREAM_ALIGNMENT)
+            instruction.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+        with no:
+            builder.store(raw, address, align=1)
+            # Emits nothing, but keeps LLVM from merging the two stores into a plain one.
+            builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], True)
 
 
 def _is_whole(builder: Builder, count: Operand) -> Value:

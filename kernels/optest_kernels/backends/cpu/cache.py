@@ -58,9 +58,12 @@ def _ingredients(function: Any, seen: set[Any]) -> Iterator[str]:
             each = getattr(each, "__wrapped__", each)
             if isinstance(each, int | float | str | tuple | np.generic):
                 yield repr(each)
-            elif inspect.isfunction(each) and each not in seen:
-                if not each.__module__.startswith(f"{__package__}."):
-                    yield from _ingredients(each, seen)
+            elif inspect.isfunction(each) and each not in seen and not _is_backend(each):
+                yield from _ingredients(each, seen)
+
+
+def _is_backend(function: Any) -> bool:
+    return Path(function.__code__.co_filename).parent == Path(__file__).parent
 
 
 def _names(code: CodeType) -> Iterator[str]:

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 
-from ...core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType, is_floating
+from ...core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, DType, is_floating
 
 Builder: TypeAlias = Any
 Value: TypeAlias = Any
@@ -94,17 +94,23 @@ def converts_float16_in_hardware() -> bool:
 
 def _clamp_to_integer(builder: Builder, whole: Value, target: DType) -> Value:
     kind = shaped(llvm_type(target), whole)
-    if target.itemsize > 2:
+    if target.itemsize > 2 and target != INT32:
         name = f"llvm.fpto{'s' if target.kind == 'i' else 'u'}i.sat"
         return call(builder, f"{name}.{suffix(kind)}.{suffix(whole.type)}", kind, whole)
-    # The intrinsic goes lane by lane on x86. These limits are exact as floats, so clamp first.
+    # The intrinsic goes lane by lane on x86, so for the usual targets clamp, then convert.
     limits = np.iinfo(target)
     if limits.min:  # a lower limit of 0 sends NaN to 0 by itself
         is_number = builder.fcmp_ordered("==", whole, whole)
         whole = builder.select(is_number, whole, constant(whole, 0))
-    for order, limit in ((">", constant(whole, limits.min)), ("<", constant(whole, limits.max))):
-        whole = builder.select(builder.fcmp_ordered(order, whole, limit), whole, limit)
-    return builder.trunc(builder.fptosi(whole, shaped(I32, whole)), kind)
+    low, high = constant(whole, limits.min), constant(whole, limits.max)
+    whole = builder.select(builder.fcmp_ordered(">", whole, low), whole, low)
+    fits = builder.fcmp_ordered("<", whole, high)
+    if target == INT32:  # its upper limit is no float32
+        number = builder.fptosi(whole, kind)
+        return builder.select(fits, number, constant(number, limits.max))
+    return builder.trunc(
+        builder.fptosi(builder.select(fits, whole, high), shaped(I32, whole)), kind
+    )
 
 
 def _odd_float32(builder: Builder, value: Value, source: DType) -> Value:

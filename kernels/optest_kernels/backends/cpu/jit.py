@@ -9,18 +9,21 @@ import numpy as np
 from numba.core import types
 from numba.extending import register_jitable
 
-from ...core.dtypes import DType
+from ...core.dtypes import Array, DType
 from ...core.memory import require_host_memory
 from . import threads
 from .cache import compile_cached, source_digest
 from .primitives import BufferType
+from .threads import CACHE_LINE
 
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
 
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}  # division by zero raises nothing
 _CHUNKS_PER_THREAD = 8  # enough that a thread which is held up delays little of the work
-_CACHE_LINE = 64  # bytes; as a number of elements, whole lines and whole vectors in any dtype
+_ROUND_CHUNK = 64  # elements that make whole cache lines, and whole vectors, in any dtype
+_LAST_LEVEL_CACHE = 2**25  # bytes that one core of a present-day CPU can count on
+_BYTE: DType = np.dtype(np.uint8)
 
 
 class Const(int):
@@ -28,10 +31,28 @@ class Const(int):
 
 
 class Scratch(NamedTuple):
-    """An argument that arrives as an uninitialised buffer, private to the thread."""
+    """An argument that arrives as an uninitialised buffer, private to the thread.
+
+    It starts on a cache line, and a vector may run past its end.
+    """
 
     size: int
     dtype: DType
+
+
+class _Streamed(NamedTuple):
+    array: Array
+
+
+def streamed(out: Array, *inputs: Array) -> Any:
+    """`out` as an argument whose stores bypass the caches, if the call would overflow them.
+
+    That saves reading each line before it is overwritten, and suits an output written in order.
+    """
+    is_large = out.nbytes + sum(x.nbytes for x in inputs) > _LAST_LEVEL_CACHE
+    if is_large and not any(np.may_share_memory(out, x) for x in inputs):
+        return _Streamed(out)
+    return out
 
 
 def helper(function: F) -> F:
@@ -62,28 +83,47 @@ class kernel(Generic[P]):
         """
         wanted = min(count, threads.thread_count(work))
         if wanted <= 1 or not threads.pool_lock.acquire(blocking=False):
-            self._launch(0, 1, count, count, arguments)
+            self._launch(0, 1, count, count or 1, arguments)
             return
         try:
-            self._launch(threads.pool_address(), wanted, count, _chunk(count, wanted), arguments)
+            pool = threads.started_pool().address
+            self._launch(pool, wanted, count, _chunk(count, wanted), arguments)
         finally:
             threads.pool_lock.release()
 
     def _launch(self, pool: int, team: int, count: int, chunk: int, given: tuple[Any, ...]) -> None:
-        key = tuple([x.dtype if type(x) is np.ndarray else _variety(x) for x in given])
-        arguments = tuple([_allocate(x, team) if type(x) is Scratch else x for x in given])
-        launch = self._compiled.get(key)
+        arguments: list[Any] = []
+        key: list[Any] = []  # equal for calls that share a specialisation; quicker than typing them
+        for argument in given:
+            kind: Any = type(argument)
+            if isinstance(argument, np.ndarray):
+                kind = argument.dtype
+            elif kind in _UNWRAP:
+                argument, kind = _UNWRAP[kind](argument, team)
+            arguments.append(argument)
+            key.append(kind)
+        launch = self._compiled.get(tuple(key))
         if launch is None:
-            launch = self._compiled[key] = self._compile(tuple(map(_numba_type, arguments)))
-        if launch(pool, team, count, chunk, arguments):
+            launch = self._compiled[tuple(key)] = self._compile(tuple(map(_numba_type, given)))
+        if launch(pool, team, count, chunk, tuple(arguments)):
             raise RuntimeError(f"the kernel {self.body.__name__} raised an exception")
 
     def _compile(self, kinds: tuple[Any, ...]) -> Callable[..., bool]:
         signature = threads.seen_by_kernel(kinds)
         body = compile_cached(self.body, signature, no_cpython_wrapper=True, **_OPTIONS)
         address = body.library.get_pointer_to_function(body.fndesc.llvm_func_name)
-        # The launcher only passes a Const on, so every value can share one.
-        return functools.partial(_launcher(tuple(map(types.unliteral, kinds))).entry_point, address)
+        return functools.partial(_launcher(tuple(map(_erased, kinds))).entry_point, address)
+
+
+def _erased(kind: Any) -> Any:
+    """A launcher only passes addresses and constants on, so one serves every dtype and value."""
+    if threads.is_per_thread(kind):
+        return _per_thread(_BYTE)
+    return BufferType(_BYTE) if isinstance(kind, BufferType) else types.unliteral(kind)
+
+
+def _per_thread(dtype: DType) -> Any:
+    return types.NamedTuple([BufferType(dtype), types.int64], threads.PerThread)
 
 
 @functools.cache
@@ -94,30 +134,35 @@ def _launcher(kinds: tuple[Any, ...]) -> Any:
 
 def _chunk(count: int, team: int) -> int:
     chunk = -(-count // (team * _CHUNKS_PER_THREAD))
-    return chunk - chunk % _CACHE_LINE if chunk > _CACHE_LINE**2 else chunk
+    return chunk - chunk % _ROUND_CHUNK if chunk > _ROUND_CHUNK**2 else chunk
 
 
 def _allocate(scratch: Scratch, team: int) -> threads.PerThread:
-    stride = scratch.size + _CACHE_LINE  # no two threads write to one line
-    require_host_memory(team * stride * scratch.dtype.itemsize, (team, stride))
-    return threads.PerThread(np.empty(team * stride, scratch.dtype), stride)
+    # Room to move up to a cache line, and then for a vector that starts at the last element.
+    shape = (team, scratch.size + 2 * CACHE_LINE)
+    stride = shape[1] * scratch.dtype.itemsize
+    require_host_memory(team * stride, shape)
+    return threads.PerThread(np.empty(shape, scratch.dtype), stride)
 
 
-def _variety(argument: Any) -> Any:
-    """Equal for arguments that share a specialisation, and quicker to find than their type."""
-    kind = type(argument)
-    if kind is Const:
-        return kind, int(argument)
-    if kind is Scratch:
-        return kind, argument.dtype
-    return (kind, *map(type, argument)) if kind is tuple else (kind,)
+# For each wrapper: (argument, threads) -> what the launcher takes, and its part of the key.
+_UNWRAP: dict[Any, Callable[[Any, int], tuple[Any, Any]]] = {
+    Const: lambda number, _: (number, number),
+    Scratch: lambda scratch, team: (_allocate(scratch, team), (Scratch, scratch.dtype)),
+    _Streamed: lambda out, _: (out.array, (_Streamed, out.array.dtype)),
+    tuple: lambda numbers, _: (numbers, tuple(map(type, numbers))),
+}
 
 
 def _numba_type(argument: Any) -> Any:
-    if type(argument) is np.ndarray:
-        return BufferType(argument.dtype)
-    if type(argument) is Const:
-        return types.literal(int(argument))
-    if type(argument) is threads.PerThread:
-        return types.NamedTuple([BufferType(argument.block.dtype), types.int64], threads.PerThread)
-    return numba.typeof(argument)
+    match argument:
+        case np.ndarray():
+            return BufferType(argument.dtype)
+        case _Streamed():
+            return BufferType(argument.array.dtype, streamed=True)
+        case Const():
+            return types.literal(int(argument))
+        case Scratch():
+            return _per_thread(argument.dtype)
+        case _:
+            return numba.typeof(argument)

@@ -24,11 +24,11 @@ _ARRAY_DATA_OFFSET = object.__basicsize__  # an ndarray's data pointer follows t
 class BufferType(types.Type):  # type: ignore[misc]
     """The address of a dense array: no shape, reference count or write flag to specialise on."""
 
-    def __init__(self, stored: DType) -> None:
-        self.stored = stored
+    def __init__(self, stored: DType, streamed: bool = False) -> None:
+        self.stored, self.streamed = stored, streamed
         self.loaded = FLOAT32 if stored in formats.HALVES else stored
         self.element = I8 if stored == BOOL else formats.llvm_type(stored)
-        super().__init__(f"Buffer_{stored.name}")
+        super().__init__(f"{'Stream' if streamed else 'Buffer'}_{stored.name}")
 
 
 class VectorType(types.Type):  # type: ignore[misc]

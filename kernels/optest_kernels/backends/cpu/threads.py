@@ -1,12 +1,15 @@
 """Spreads a compiled function over Numba's thread pool, which on Linux is oneDNN's too.
 
 `prange` would compile each kernel a second time for the serial path, and slowly. Instead, one
-small launcher hands the kernel's address to the pool, whose threads claim chunks until none is left.
+small launcher hands the kernel's address to the pool. Each thread starts on its own share of the
+range, which its cache may hold from the last call, and then helps with the others' shares.
 """
 
+import contextlib
+import ctypes
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numba
@@ -16,9 +19,10 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from ..forks import forked
-from .formats import I8, I32, I64, Builder, Value
+from .formats import I8, I32, I64, Builder, Value, apply
 
 _WORK_PER_THREAD = 2**15  # elements: about the 5 microseconds that waking a thread costs
+CACHE_LINE = 64  # bytes
 _POINTER = I8.as_pointer()
 # The pool runs NumPy ufunc loops: (operands, sizes, strides, data).
 _LOOP = ir.FunctionType(ir.VoidType(), [I64.as_pointer()] * 3 + [_POINTER])
@@ -30,31 +34,36 @@ pool_lock = threading.Lock()
 
 
 class PerThread(NamedTuple):
-    """An argument of which each thread sees its own part."""
+    """An argument of which each thread sees its own part, from the next cache line on."""
 
     block: Any
-    stride: int
+    stride: int  # in bytes
+
+
+class Pool(NamedTuple):
+    address: int  # of the function that runs a loop
+    size: Callable[[], int]  # numba.get_num_threads, without its two locks
 
 
 def thread_count(work: int) -> int:
     """The threads worth waking for `work` elements; `numba.set_num_threads` is the limit."""
     if work < 2 * _WORK_PER_THREAD or numba.config.NUMBA_NUM_THREADS == 1 or forked():
         return 1
-    pool_address()
-    return min(int(numba.get_num_threads()), work // _WORK_PER_THREAD)
+    return min(started_pool().size(), work // _WORK_PER_THREAD)
 
 
 @functools.cache
-def pool_address() -> int:
+def started_pool() -> Pool:
     # Starting the pool sets OpenMP's thread count for every library; leaving the block restores it.
     with threadpoolctl.threadpool_limits(user_api="openmp"):
         numba.get_num_threads()
-    return int(binding.address_of_symbol("numba_parallel_for"))
+    size = ctypes.PYFUNCTYPE(ctypes.c_int)(binding.address_of_symbol("get_num_threads"))
+    return Pool(binding.address_of_symbol("numba_parallel_for"), size)
 
 
 def seen_by_kernel(kinds: Sequence[Any]) -> tuple[Any, ...]:
     """The kernel's own signature: start, stop, then the arguments."""
-    return (types.int64, types.int64, *(k[0] if _is_per_thread(k) else k for k in kinds))
+    return (types.int64, types.int64, *(k[0] if is_per_thread(k) else k for k in kinds))
 
 
 def launch(kernel: int, pool: int, threads: int, count: int, chunk: int, arguments: Any) -> Any:
@@ -62,7 +71,7 @@ def launch(kernel: int, pool: int, threads: int, count: int, chunk: int, argumen
     return _launch(kernel, pool, threads, count, chunk, arguments)  # pragma: no cover
 
 
-def _is_per_thread(kind: Any) -> bool:
+def is_per_thread(kind: Any) -> bool:
     return getattr(kind, "instance_class", None) is PerThread
 
 
@@ -70,9 +79,10 @@ class _Job(NamedTuple):
     """The fields of the record that the threads share."""
 
     kernel: Value
+    threads: Value
     total: Value
     chunk: Value
-    claimed: Value
+    claimed: Value  # for each share, on a cache line of its own, the chunks taken so far
     failed: Value
     arguments: Value
 
@@ -89,9 +99,11 @@ def _type_launch(
 
 def _emit_launch(context: Any, builder: Builder, signature: Any, values: Sequence[Value]) -> Value:
     kernel, pool, threads, count, chunk, arguments = values
-    record = cgutils.make_anonymous_struct(
-        builder, _Job(kernel, count, chunk, I64(0), I64(0), arguments)
-    )
+    claimed = builder.alloca(I8, builder.mul(threads, I64(CACHE_LINE)))
+    claimed.align = CACHE_LINE
+    cgutils.memset(builder, claimed, builder.mul(threads, I64(CACHE_LINE)), 0)
+    fields = _Job(kernel, threads, count, chunk, claimed, I64(0), arguments)
+    record = cgutils.make_anonymous_struct(builder, fields)
     job = cgutils.alloca_once_value(builder, record)
     worker = _emit_worker(context, builder.module, job.type, signature.args[-1])
     # A loop over one byte per thread from address 0, so each thread's operand is its number.
@@ -114,31 +126,52 @@ def _emit_worker(context: Any, module: Any, job_type: Any, kinds: Any) -> Value:
     builder = ir.IRBuilder(worker.append_basic_block())
     thread = builder.load(worker.args[0])
     job = _fields(builder, builder.bitcast(worker.args[-1], job_type))
-    arguments = cgutils.unpack_tuple(builder, builder.load(job.arguments), len(kinds))
-    for position, kind in enumerate(kinds):
-        if _is_per_thread(kind):
-            block, stride = cgutils.unpack_tuple(builder, arguments[position], 2)
-            arguments[position] = builder.gep(block, [builder.mul(thread, stride)])
+    given = zip(kinds, cgutils.unpack_tuple(builder, builder.load(job.arguments)), strict=True)
+    arguments = [_own_part(builder, x, thread) if is_per_thread(kind) else x for kind, x in given]
     signature = seen_by_kernel(kinds)
     function = context.call_conv.get_function_type(types.none, signature)
     kernel = builder.inttoptr(builder.load(job.kernel), function.as_pointer())
-    total, chunk = builder.load(job.total), builder.load(job.chunk)
+    threads = builder.load(job.threads)
+    with cgutils.for_range(builder, threads) as turn:
+        share = builder.urem(builder.add(thread, turn.index), threads)
+        with _each_chunk(builder, job, share) as (start, stop):
+            status, _ = context.call_conv.call_function(
+                builder, kernel, types.none, signature, [start, stop, *arguments]
+            )
+            with builder.if_then(status.is_error, likely=False):
+                builder.atomic_rmw("or", job.failed, I64(1), "monotonic")
+    builder.fence("seq_cst")  # streamed stores are otherwise unordered
+    builder.ret_void()
+    return worker
 
-    claim = builder.append_basic_block()
+
+def _own_part(builder: Builder, per_thread: Value, thread: Value) -> Value:
+    block, stride = cgutils.unpack_tuple(builder, per_thread, 2)
+    start = builder.add(builder.ptrtoint(block, I64), builder.mul(thread, stride))
+    aligned = builder.and_(builder.add(start, I64(CACHE_LINE - 1)), I64(-CACHE_LINE))
+    return builder.inttoptr(aligned, block.type)
+
+
+@contextlib.contextmanager
+def _each_chunk(builder: Builder, job: _Job, share: Value) -> Iterator[tuple[Value, Value]]:
+    """Emits a loop over the chunks of one share that no other thread has claimed."""
+    threads, total, chunk = map(builder.load, (job.threads, job.total, job.chunk))
+    chunks = builder.udiv(builder.add(total, builder.sub(chunk, I64(1))), chunk)
+    first, last = (
+        builder.udiv(builder.mul(chunks, builder.add(share, I64(i))), threads) for i in (0, 1)
+    )
+    line = builder.gep(builder.load(job.claimed), [builder.mul(share, I64(CACHE_LINE))])
+    claim, body, done = (builder.append_basic_block() for _ in range(3))
     builder.branch(claim)
     builder.position_at_end(claim)
-    start = builder.atomic_rmw("add", job.claimed, chunk, "monotonic")
-    with builder.if_then(builder.icmp_signed(">=", start, total)):
-        builder.ret_void()
-    end = builder.add(start, chunk)
-    stop = builder.select(builder.icmp_signed("<", end, total), end, total)
-    status, _ = context.call_conv.call_function(
-        builder, kernel, types.none, signature, [start, stop, *arguments]
-    )
-    with builder.if_then(status.is_error, likely=False):
-        builder.atomic_rmw("or", job.failed, I64(1), "monotonic")
+    taken = builder.atomic_rmw("add", builder.bitcast(line, I64.as_pointer()), I64(1), "monotonic")
+    number = builder.add(first, taken)
+    builder.cbranch(builder.icmp_signed("<", number, last), body, done)
+    builder.position_at_end(body)
+    start = builder.mul(number, chunk)
+    yield start, apply(builder, "smin", builder.add(start, chunk), total)
     builder.branch(claim)
-    return worker
+    builder.position_at_end(done)
 
 
 _launch = intrinsic(_type_launch)

@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, Unpack
+from typing import Unpack
 
+from ...backends.reductions import Run, other_axes, runs_of
 from ...core.attributes import Flag, Integers
 from ...core.declare import gradient_of, operator
 from ...core.dispatch import Options
@@ -15,13 +16,6 @@ __all__ = ["mean", "mean_grad", "reduce_mean", "reduce_mean_grad"]
 DTYPES = (*FLOATS, INT32, INT64)
 
 
-class Run(NamedTuple):
-    """Neighbouring axes of the input that are all kept or all reduced, merged into one."""
-
-    size: int
-    stride: int  # in elements
-
-
 @dataclass(frozen=True)
 class MeanPlan(Plan):
     """Runs are outermost first, and axes of size 1 are left out, so either list may be empty.
@@ -29,6 +23,7 @@ class MeanPlan(Plan):
     The output's elements are the combinations of `kept`, in order.
     """
 
+    axes: tuple[int, ...]  # the reduced ones, ascending
     kept: tuple[Run, ...]
     reduced: tuple[Run, ...]
     count: int  # of elements in each mean; 0 gives NaN
@@ -48,8 +43,8 @@ def _plan(x: Spec, *, dim: tuple[int, ...], keep_dim: bool, reduce_all: bool) ->
     count = math.prod(x.shape[axis] for axis in axes)
     if count == 0 and 0 not in shape and not is_floating(x.dtype):
         raise ValueError(f"X has shape {x.shape}, and the mean of nothing, NaN, is no {x.dtype}")
-    kept = set(range(x.ndim)) - axes
-    return MeanPlan((Spec(shape, x.dtype),), _runs(x.shape, kept), _runs(x.shape, axes), count)
+    kept, reduced = runs_of(x.shape, other_axes(x.shape, axes)), runs_of(x.shape, axes)
+    return MeanPlan((Spec(shape, x.dtype),), tuple(sorted(axes)), kept, reduced, count)
 
 
 def _axes(dim: tuple[int, ...], shape: Shape) -> set[int]:
@@ -62,20 +57,9 @@ def _axes(dim: tuple[int, ...], shape: Shape) -> set[int]:
     return axes if shape else set()
 
 
-def _runs(shape: Shape, axes: set[int]) -> tuple[Run, ...]:
-    runs: list[Run] = []
-    for axis in sorted(axes):
-        size, stride = shape[axis], math.prod(shape[axis + 1 :])
-        if runs and runs[-1].stride == size * stride:
-            size *= runs.pop().size
-        if size != 1:
-            runs.append(Run(size, stride))
-    return tuple(runs)
-
-
 @operator(inputs=("X",), outputs=("Out",), plan=_plan_mean)
 def mean(x: Array, **options: Unpack[Options]) -> Array:
-    """The mean of all elements, as a 0-D array. Integers sum exactly, and the quotient truncates."""
+    """The mean of all elements, as a 0-D array. Of integers: the exact mean, truncated."""
 
 
 @operator(inputs=("X",), outputs=("Out",), plan=_plan)

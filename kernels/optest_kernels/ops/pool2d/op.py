@@ -1,6 +1,7 @@
 """pool2d: its attributes, its shape rules and the geometry that every kernel shares."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, NamedTuple, Unpack
 
 from ...backends.windows import slide
@@ -59,6 +60,11 @@ class PoolPlan(Plan):
     @property
     def adaptive(self) -> bool:
         return not (self.rows.window and self.columns.window)
+
+    @cached_property
+    def is_global(self) -> bool:
+        axes = self.rows, self.columns
+        return all(axis.window == axis.size and axis.before == axis.after == 0 for axis in axes)
 
 
 def _plan(

@@ -50,7 +50,7 @@ def _padding(
 def _windows(
     size: int, window: int, stride: int, pads: tuple[int, int], ceil_mode: bool
 ) -> list[tuple[int, int]]:
-    """Where each window starts and stops in the input; the padding lies below 0 and from size on."""
+    """Where each window starts and stops. Padding lies below 0, and from `size` on."""
     edge = size + pads[1]
     allowed_overhang = stride - 1 if ceil_mode else 0
     starts = range(-pads[0], min(size, edge + allowed_overhang - window + 1), stride)
