@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.emulated import needs_emulator
 
 import optest
 import optest_kernels as ok
@@ -19,7 +20,7 @@ extern "C" __global__ void locate(const i64* indices, i64* offsets, const Walk<1
 """
 
 
-@pytest.mark.usefixtures("emulator")
+@needs_emulator
 @pytest.mark.parametrize(
     "shape",
     [(7, 3, 5), (2**20 + 1, 2**12, 3), (3, 2**31 - 1, 2**30), (2**61 - 1, 3), (2, 2**62 - 1)],
@@ -61,7 +62,7 @@ def test_neighbouring_axes_merge_only_if_they_do_in_every_operand():
     assert geometry.merged(axes) == [Axis(2, (12, 0)), Axis(12, (1, 1))]
 
 
-@pytest.mark.usefixtures("emulator")
+@needs_emulator
 def test_more_axes_than_a_kernel_takes_is_refused_with_the_limit():
     x, y = np.ones((2, 1) * 6, np.float32), np.ones((1, 2) * 6, np.float32)
     with pytest.raises(ok.UnsupportedError, match=r"12 axes .* at most 10"):

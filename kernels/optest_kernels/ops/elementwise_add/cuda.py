@@ -4,6 +4,7 @@ from ...backends.cuda import geometry
 from ...backends.cuda.launch import Source
 from ...backends.cuda.plain import cuda_kernel
 from ...backends.cuda.reduction import lines_of, sum_into
+from ...core.cuda_launch import launching_place
 from ...core.dtypes import FLOATS, INT32, INT64, Array
 from .op import AddPlan
 
@@ -30,6 +31,6 @@ def forward(plan: AddPlan, x: Array, y: Array, out: Array) -> None:
 def backward(plan: AddPlan, dout: Array, x: Array, y: Array, dx: Array, dy: Array) -> None:
     for gradient, strides in (dx, plan.x_strides), (dy, plan.y_strides):
         if gradient.size == dout.size:
-            gradient[...] = dout.reshape(gradient.shape)
+            launching_place(dout).copy(dout.reshape(gradient.shape), gradient)
         else:
             sum_into(gradient, dout, lines_of(plan.shape, tuple(step == 0 for step in strides)))
