@@ -1,4 +1,4 @@
-"""What a check is given, and what it gives back."""
+"""What a check is given."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ class Subject:
     """A kernel, its reference and the inputs to start from, all on NumPy arrays."""
 
     kernel: Callable[..., Any]  # (*inputs), (*inputs, out=...) or, backward, (grad_out, *inputs)
-    reference: Callable[..., Any]  # the forward function; floating inputs arrive as float64
+    reference: Callable[..., Any] | None  # the forward function; it gets floats as float64
     inputs: tuple[NDArray, ...]
     contract: Contract = field(default_factory=Contract)
     takes_out: bool = False
@@ -46,11 +46,3 @@ class Subject:
         if self.output_names:
             return self.output_names[position]
         return "output" if count == 1 else f"output {position}"
-
-
-@dataclass(frozen=True)
-class Result:
-    """What a passing check did."""
-
-    share: float  # of the bound used on the given inputs, from 0 to 1
-    probes: tuple[str, ...] = ()  # those that reached the kernel

@@ -1,0 +1,173 @@
+"""Tests one output against its reference, given the noise that it is allowed."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from optest_kernels.core.dtypes import FLOAT64, DType, is_floating
+
+from .noise import ELEMENT_LIMIT, PROBE_LENIENCY, RMS_LIMIT, Noise
+from .oracle import is_wide
+from .rounding import NDArray, grid, round_to, ulp, value_range, widen
+from .statistics import finite_or_zero, rms
+from .subject import HandSet
+
+BIAS_LIMIT = 6.0  # standard errors of the slope
+COHERENT_DEVIATIONS = 4.0  # of the arithmetic noise, which all elements may share
+TRUNCATION_WITNESSES = 64  # distinct values; rounding leaves them all short once in 2**64
+JUMP_MARGIN = 1.5  # on the largest jump seen: covers an unseen tied index, but no second step
+
+
+@dataclass(frozen=True)
+class Verdict:
+    share: float  # of the bound
+    limit: NDArray
+    wrong: NDArray
+    complaint: str | None = None  # about the errors as a whole, each being within its limit
+
+    @property
+    def passed(self) -> bool:
+        return self.share <= 1
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A kernel's output beside the reference's, both widened."""
+
+    actual: NDArray
+    expected: NDArray
+    ideal: NDArray  # the reference rounded once
+    dtype: DType
+    ignored: NDArray | bool = False
+
+    @classmethod
+    def of(cls, actual: NDArray, expected: NDArray, ignored: NDArray | bool) -> "Comparison":
+        dtype = actual.dtype
+        if not is_floating(dtype) and not is_wide(expected):
+            return cls(widen(actual), expected, expected, dtype, ignored)
+        expected = expected.astype(FLOAT64, copy=False)
+        ideal = widen(round_to(expected, dtype))
+        if not is_floating(dtype):
+            expected = np.asarray(np.clip(np.nan_to_num(expected), *map(float, value_range(dtype))))
+        return cls(widen(actual), expected, ideal, dtype, ignored)
+
+    def differing(self, signed_zeros: bool = False) -> NDArray:
+        """Where the output is not the reference rounded once. Any NaN matches any other."""
+        same = self.actual == self.ideal
+        if is_floating(self.dtype):
+            if signed_zeros:
+                same &= np.signbit(self.actual) == np.signbit(self.ideal)
+            same |= np.isnan(self.actual) & np.isnan(self.ideal)
+        return np.asarray(~(same | self.ignored))
+
+    def exactly(self, signed_zeros: bool = False) -> Verdict:
+        wrong = self.differing(signed_zeros)
+        return Verdict(np.inf if wrong.any() else 0.0, np.zeros(wrong.shape), wrong)
+
+    def by_hand(self, tolerance: HandSet) -> Verdict:
+        size = np.abs(finite_or_zero(self.expected))
+        return self.within(tolerance.atol + tolerance.relative * size)
+
+    def within(self, limit: NDArray) -> Verdict:
+        error = np.abs(self.actual.astype(FLOAT64, copy=False) - self.expected)
+        if not is_wide(self.expected):
+            error = np.maximum(error, 1)  # float64 hides a small difference of huge integers
+        if is_floating(self.dtype) and (infinite := np.isinf(self.actual)).any():
+            # Overflow is a rounding like any other, from a value just past the largest.
+            edge = np.copysign(grid(self.dtype).largest, self.actual)
+            short = np.maximum((edge - self.expected) * np.sign(edge), 0)
+            error = np.where(infinite & np.isfinite(self.expected), short, error)
+        shares = np.where(self.differing(), error / limit, 0.0)
+        shares = np.where(np.isnan(shares), np.inf, shares)
+        return Verdict(float(shares.max(initial=0)), np.asarray(limit), np.asarray(shares > 1))
+
+    @staticmethod
+    def jump_limit(jumps: NDArray | float) -> NDArray:
+        return np.asarray(JUMP_MARGIN * jumps)
+
+    def against(self, noise: Noise, lenient: bool, jumps: NDArray | float = 0.0) -> Verdict:
+        """The element test; then, unless `lenient`, the tests that pool the elements."""
+        spacing = ulp(finite_or_zero(self.expected), self.dtype)
+        limit = spacing / 2 + ELEMENT_LIMIT * (PROBE_LENIENCY if lenient else 1) * noise.total
+        if lenient and is_floating(self.dtype):  # flushing to zero is tolerated
+            limit = limit + spacing / 2 + grid(self.dtype).smallest_normal
+        verdict = self.within(limit + self.jump_limit(jumps))
+        if lenient or not verdict.passed:
+            return verdict
+        pooled = np.isfinite(self.ideal) & np.isfinite(self.actual) & (jumps == 0)
+        pooled = np.asarray(pooled & np.logical_not(self.ignored))
+        if not pooled.any():
+            return verdict
+        arrays = self.actual, self.expected, self.ideal, spacing, noise.arithmetic, noise.total
+        errors = _Errors(*(np.asarray(array)[pooled] for array in arrays))
+        findings = [errors.spread(), errors.bias(noise.precision.intermediate)]
+        if is_floating(self.dtype):
+            findings.append(errors.truncation(self.dtype, noise.precision.intermediate))
+        share, complaint = max(findings)
+        if share <= verdict.share:
+            return verdict
+        return replace(verdict, share=share, complaint=complaint)
+
+
+class _Errors:
+    """The finite errors of one output. Each test gives a share of its bound and a complaint."""
+
+    def __init__(
+        self,
+        actual: NDArray,
+        expected: NDArray,
+        ideal: NDArray,
+        spacing: NDArray,
+        arithmetic: NDArray,
+        noise: NDArray,
+    ) -> None:
+        self._actual, self._expected, self._ideal = actual, expected, ideal
+        self._arithmetic = arithmetic
+        self._deviation = np.hypot(noise, spacing / 12**0.5)  # with that of the last rounding
+        self._scores = (actual - expected) / self._deviation
+
+    def spread(self) -> tuple[float, str]:
+        found = rms(self._scores)
+        share = found / rms_limit(self._scores.size)
+        return share, f"the errors are typically {found:.3g} times what rounding explains"
+
+    def bias(self, coherent: float) -> tuple[float, str]:
+        """The weighted least-squares slope of the error against the value."""
+        weights = self._expected / self._deviation
+        norm = float(weights @ weights)
+        if norm == 0:
+            return 0.0, ""
+        slope = float(weights @ self._scores) / norm
+        shared = float(np.abs(weights) @ (self._arithmetic / self._deviation)) / norm
+        coherent += COHERENT_DEVIATIONS * shared
+        limit = coherent + BIAS_LIMIT / norm**0.5
+        if abs(slope) > limit:  # equal values round the same way, so they count once
+            distinct = np.unique(np.abs(self._expected)).size / weights.size
+            limit = coherent + BIAS_LIMIT / (norm * distinct) ** 0.5
+        return abs(slope) / limit, bias_complaint(slope, limit)
+
+    def truncation(self, dtype: DType, intermediate: float) -> tuple[float, str]:
+        """A rounded constant biases the result too, but only truncation is always short."""
+        size = np.abs(self._expected)
+        upward = np.abs(self._ideal) - size > COHERENT_DEVIATIONS * self._arithmetic
+        upward &= size > grid(dtype).smallest_normal
+        if intermediate > grid(dtype).roundoff or (np.abs(self._actual) > size)[upward].any():
+            return 0.0, ""
+        witnesses = np.unique(size[upward]).size
+        return (
+            np.inf if witnesses >= TRUNCATION_WITNESSES else 0.0,
+            f"it is truncated, not rounded: {witnesses} values should round away from zero, and"
+            " none does",
+        )
+
+
+def rms_limit(count: int) -> float:
+    """For `count` standard scores, whose root mean square itself varies by 1 / sqrt(2 count)."""
+    return float(RMS_LIMIT + ELEMENT_LIMIT / (2 * count) ** 0.5)
+
+
+def bias_complaint(slope: float, limit: float) -> str:
+    return (
+        f"it is consistently too {'large' if slope > 0 else 'small'}, by a factor of"
+        f" 1 {'+' if slope > 0 else '-'} {abs(slope):.3g} where rounding explains {limit:.3g}"
+    )

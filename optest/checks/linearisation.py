@@ -1,0 +1,286 @@
+"""Judges gradients against the reference's slopes at one set of inputs.
+
+The model starts cheap and narrow. It is completed, a step at a time, only while a gradient fails
+it, so a correct kernel usually costs two reference calls for each direction.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from optest_kernels.core.dtypes import FLOAT64, DType, Shape
+
+from .comparison import COHERENT_DEVIATIONS
+from .failure import CheckFailure
+from .groups import Groups, find_groups
+from .locating import gradient_failure
+from .noise import DEVIATION, PERSISTENT_BIAS, PROBE_LENIENCY, Precision, growth_of
+from .oracle import Arrays
+from .projection import FLAT, GradientModel, Residuals
+from .rounding import NDArray, grid, widen
+from .slopes import FlatReference, Point, Slope
+from .statistics import finite_or_zero, peak, rms
+from .subject import Subject
+from .wording import index_of
+
+OVERFLOW_HEADROOM = 16.0  # a gradient this near the dtype's limit may overflow on its way
+FLOOR_REACH = 16.0  # inputs this many times larger than the given ones lower a gradient's floor
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all the trials of one check share."""
+
+    subject: Subject
+    wrt: tuple[int, ...]
+    output_shapes: tuple[Shape, ...]
+    seed_dtypes: tuple[DType, ...]
+    reference: FlatReference
+
+    @cached_property
+    def positions(self) -> list[int]:
+        """Those of `wrt` that have any elements."""
+        return [position for position in self.wrt if self.subject.inputs[position].size]
+
+    @cached_property
+    def precision(self) -> Precision:
+        """Any gradient may reuse an intermediate that was stored in the coarsest dtype."""
+        inputs = [x.dtype for x in self.subject.inputs] + list(self.seed_dtypes)
+        stored = [self.subject.inputs[position].dtype for position in self.wrt]
+        coarsest = max([*stored, *self.seed_dtypes], key=lambda dtype: grid(dtype).roundoff)
+        return Precision.of(inputs, coarsest, self.subject.contract)
+
+    def name(self, position: int) -> str:
+        return f"gradient of {self.subject.input_name(position)}"
+
+
+class Linearisation:
+    def __init__(
+        self,
+        setting: Setting,
+        inputs: Arrays,
+        outputs: NDArray,
+        rng: np.random.Generator,
+        directions: int,
+        given: "Linearisation | None" = None,
+    ) -> None:
+        self.setting, self._inputs, self._outputs = setting, inputs, outputs
+        self._rng, self._given = rng, given
+        self._positions = setting.positions * directions
+        self._models: dict[int, GradientModel] = {}
+        self._refinements: list[Callable[[], None]] = [self.condition, self._find_near_kinks]
+        if given:
+            self._refinements.insert(1, self._regroup)
+
+    @cached_property
+    def point(self) -> Point:
+        precise = (
+            self._given is None
+            and self.setting.precision.summation < grid(FLOAT64).roundoff * 2**10
+        )
+        inputs = tuple(map(widen, self._inputs))
+        point = Point(self.setting.reference, inputs, self._outputs, self._rng, precise)
+        point.explore(self._positions, bool(self._given and self._given.point.keeps_ties))
+        return point
+
+    @cached_property
+    def groups(self) -> dict[int, Groups]:
+        if self._given:
+            return dict(self._given.groups)
+        shapes = self.setting.output_shapes
+        return {i: find_groups(self.point, s, shapes, self._rng) for i, s in self._slopes.items()}
+
+    def condition(self) -> None:
+        if not self.point.curves:
+            self.point.measure_conditioning()
+            self._models.clear()
+
+    def has_full_precision(self, dtype: DType) -> bool:
+        return self.setting.precision.intermediate <= grid(dtype).roundoff
+
+    def judge(
+        self,
+        seed: NDArray,
+        results: Arrays,
+        lenient: bool,
+        only: int | None = None,
+        directions: list[NDArray] | None = None,
+    ) -> dict[int, list[Residuals]]:
+        """Project on the random directions, or on `directions`. Returns what passed, by input."""
+        passed = {}
+        for position, result in zip(self.setting.wrt, results, strict=True):
+            if result.size and only in (None, position):
+                passed[position] = self._judge(position, seed, result, lenient, directions)
+        return passed
+
+    def drifts(self, seed: NDArray, results: Arrays) -> dict[int, tuple[float, float]]:
+        """Along a gradient's own direction, a wrong scale adds up where random errors do not."""
+        drifts = {}
+        for position, result in zip(self.setting.wrt, results, strict=True):
+            gradient = widen(result).ravel()
+            gradient = finite_or_zero(gradient) * (
+                np.abs(gradient) > grid(result.dtype).smallest_normal
+            )
+            if not gradient.any():
+                continue
+            direction = np.clip(gradient / rms(gradient), -1, 1) * self.point.weights(position)
+            slope = self.point.along(position, self.point.evened(position, direction))
+            model = self.model(position)
+            found = model.residuals(slope, seed, gradient)
+            usable = np.isfinite(found.leeway)
+            if (size := found.found[usable].sum()) > 0:
+                error = (found.found - found.expected)[usable].sum() / size
+                unknown = found.leeway[usable].sum() + np.abs(seed) @ slope.fuzz
+                drifts[position] = (
+                    error,
+                    self._persistent(position, seed, gradient) + unknown / size,
+                )
+        return drifts
+
+    def blind_spots(self, seed: NDArray) -> Iterator[tuple[int, bool]]:
+        """Inputs for which a gradient of zeros would pass, and whether the reference is flat."""
+        for position, first in self._slopes.items():
+            zeros = np.zeros(first.direction.size)
+            found = self._project(position, seed, zeros, 1.0, None)
+            if self._outputs.size and all(each.share(pooled=True) <= 1 for each in found):
+                yield position, rms(first.value) <= FLAT * rms(first.fuzz)
+
+    def model(self, position: int) -> GradientModel:
+        if position not in self._models:
+            setting = self.setting
+            self._models[position] = GradientModel.of(
+                self.point,
+                self._slopes[position],
+                self.groups[position],
+                setting.subject.inputs[position].dtype,
+                setting.precision,
+                self._growth(position),
+                self._floor(position),
+                setting.subject.tolerance,
+            )
+        return self._models[position]
+
+    @property
+    def _slopes(self) -> dict[int, Slope]:
+        return {slope.position: slope for slope in self.point.slopes}
+
+    def _judge(
+        self,
+        position: int,
+        seed: NDArray,
+        result: NDArray,
+        lenient: bool,
+        directions: list[NDArray] | None,
+    ) -> list[Residuals]:
+        gradient = widen(result).ravel()
+        while True:
+            usable, used = self._finite_part(position, seed, gradient, lenient)
+            found = self._project(
+                position, used, usable, PROBE_LENIENCY if lenient else 1, directions
+            )
+            worst = max(found, key=lambda each: each.share(pooled=not lenient))
+            if worst.share(pooled=not lenient) <= 1:
+                return found
+            if not self._refinements:
+                name, model = self.setting.name(position), self.model(position)
+                raise gradient_failure(name, self.point, model, worst, used, usable)
+            self._refinements.pop(0)()
+            self._models.clear()
+
+    def _project(
+        self,
+        position: int,
+        seed: NDArray,
+        gradient: NDArray,
+        leniency: float,
+        directions: list[NDArray] | None,
+    ) -> list[Residuals]:
+        point, model = self.point, self.model(position)
+        if directions is None:
+            slopes = [slope for slope in point.slopes if slope.position == position]
+        else:
+            slopes = [point.along(position, point.evened(position, v)) for v in directions]
+        return [model.residuals(slope, seed, gradient, leniency) for slope in slopes]
+
+    def _finite_part(
+        self, position: int, seed: NDArray, gradient: NDArray, lenient: bool
+    ) -> tuple[NDArray, NDArray]:
+        """The gradient and the seed without the groups that may be non-finite. No other may be."""
+        spoilt = ~np.isfinite(gradient)
+        if not spoilt.any():
+            return gradient, seed
+        point, groups = self.point, self.groups[position]
+        gradient = np.where(point.weights(position) == 0, 0, gradient)  # at an infinite input
+        spoilt = ~np.isfinite(gradient)
+        undefined = groups.sum_outputs((point.kink if lenient else point.singular) * 1.0) > 0
+        unexplained = spoilt & ~undefined[groups.of_input]
+        others = [x for i, x in enumerate(point.inputs) if i != position]
+        if unexplained.any() and all(np.isfinite(x).all() for x in others):
+            self._require_overflow(position, seed, gradient, unexplained)
+        dropped = groups.sum_inputs(spoilt * 1.0) > 0
+        return (
+            np.where(dropped[groups.of_input], 0, gradient),
+            np.where(dropped[groups.of_output], 0, seed),
+        )
+
+    def _require_overflow(
+        self, position: int, seed: NDArray, gradient: NDArray, spoilt: NDArray
+    ) -> None:
+        """Fail, unless the true value of a non-finite element is too large for the dtype."""
+        flat, weights = int(spoilt.argmax()), self.point.weights(position)
+        slope = self.point.along(position, weights * (np.arange(weights.size) == flat))
+        column, x = slope.value / weights[flat], self._inputs[position]
+        size = max(peak(column) * max(peak(seed), 1), abs(float(seed @ column)))
+        compute_dtype = self.setting.subject.contract.compute_dtype or x.dtype
+        largest = min(grid(x.dtype).largest, grid(compute_dtype).largest)
+        if size * OVERFLOW_HEADROOM < largest and not slope.singular.any():
+            raise CheckFailure(
+                f"{self.setting.name(position)}: {np.count_nonzero(spoilt)} of {spoilt.size}"
+                " elements are not finite",
+                [
+                    f"First at index {index_of(flat, x.shape)}: got {gradient[flat]}, expected"
+                    f" {float(seed @ column):.6g}"
+                ],
+            )
+
+    def _regroup(self) -> None:
+        """What separated on the given inputs need not on these."""
+        for i, slope in self._slopes.items():
+            shapes, axes = self.setting.output_shapes, self.groups[i].axes
+            self.groups[i] = find_groups(self.point, slope, shapes, self._rng, axes)
+
+    def _find_near_kinks(self) -> None:
+        point, precision = self.point, self.setting.precision
+        roundoff = max(precision.intermediate, precision.accumulated())
+        point.find_near_kinks(roundoff)
+        if point.kink.any() and not point.keeps_ties and any(map(point.has_ties, self._slopes)):
+            point.explore(self._positions, keep_ties=True)
+            point.find_near_kinks(roundoff)
+
+    def _growth(self, position: int) -> float:
+        """A backward kernel sums grad_out, which a probe may make constant, and repeats the sums
+        of the forward one."""
+        groups, precision = self.groups[position], self.setting.precision
+        recomputed = growth_of(groups.inputs_each, self.point.inputs[position], precision)
+        return max(recomputed, groups.outputs_each**0.5)
+
+    def _floor(self, position: int) -> float:
+        """A probe's allowance is no lower than the one that the given inputs earn. A gradient is
+        an output over an input, so that falls in proportion once the input is much larger."""
+        if self._given is None:
+            return 0.0
+        model = self._given.model(position)
+        earned = model.relative * (model.steepness.sum() / (model.span.sum() or np.inf)) ** 0.5
+        sizes = [rms(each.point.weights(position)) for each in (self._given, self)]
+        return float(earned * min(1, FLOOR_REACH * sizes[0] / (sizes[1] or np.inf)))
+
+    def _persistent(self, position: int, seed: NDArray, gradient: NDArray) -> float:
+        """The relative error that every draw may share."""
+        precision, given = self.setting.precision, self._given or self
+        roundoff = max(precision.intermediate, grid(self.model(position).dtype).roundoff)
+        arithmetic = COHERENT_DEVIATIONS * DEVIATION * precision.accumulated(self._growth(position))
+        # The direction follows the gradient, errors and all, which biases it to second order.
+        noise = given.model(position).element_variance(seed).mean() / rms(gradient) ** 2
+        return float(PERSISTENT_BIAS * roundoff + arithmetic + 4 * noise)

@@ -1,0 +1,84 @@
+"""Calls the reference, which may change its inputs, reuse its outputs or refuse a probe."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from optest_kernels.core.dtypes import ALL_DTYPES, FLOAT64
+
+from .rounding import NDArray, widen
+from .subject import Subject
+
+Arrays: TypeAlias = tuple[NDArray, ...]
+Item = TypeVar("Item")
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    return tuple(results) if isinstance(results, tuple | list) else (results,)
+
+
+def replaced(items: Sequence[Item], position: int, item: Item) -> tuple[Item, ...]:
+    return (*items[:position], item, *items[position + 1 :])
+
+
+def is_wide(array: NDArray) -> bool:
+    """Whether a widened array is a floating one."""
+    return bool(array.dtype == FLOAT64)
+
+
+class Oracle:
+    """The reference as a pure function. Its floating results are always float64."""
+
+    def __init__(self, subject: Subject) -> None:
+        if subject.reference is None:
+            raise ValueError("there is no reference to check the kernel against")
+        self._subject, self._reference = subject, subject.reference
+
+    def on_given(self) -> Arrays:
+        """The answer on the given inputs. To have none is misuse."""
+        inputs = self._subject.inputs
+        try:
+            answer = self._call(inputs)
+        except Exception as error:
+            raise ValueError(f"the reference raised on the given inputs: {error!r}") from error
+        results = _as_arrays(answer)
+        if self._subject.require_finite and all(np.isfinite(x).all() for x in inputs):
+            self._require_finite(results)
+        return results
+
+    def on(self, inputs: Sequence[NDArray]) -> Arrays | None:
+        """The answer on other inputs, or None where the reference refuses them."""
+        try:
+            return _as_arrays(self._call(inputs))
+        except Exception:
+            return None
+
+    def near(self, inputs: Sequence[NDArray], like: Arrays) -> Arrays:
+        """Float64 results shaped as `like`, with NaN where there is nothing to compare with it."""
+        results = self.on(inputs)
+        if results is None or [r.shape for r in results] != [r.shape for r in like]:
+            return tuple(np.full(r.shape, np.nan) for r in like)
+        return tuple(r.astype(FLOAT64, copy=False) for r in results)
+
+    def _call(self, inputs: Sequence[NDArray]) -> Any:
+        return self._reference(*map(widen, inputs))
+
+    def _require_finite(self, results: Arrays) -> None:
+        for position, result in enumerate(results):
+            if len(bad := np.argwhere(~np.isfinite(result))):
+                index = tuple(bad[0].tolist())
+                raise ValueError(
+                    f"the reference is not finite on the given inputs: its"
+                    f" {self._subject.output_name(position, len(results))} is {result[index]} at"
+                    f" index {index}, and at {len(bad) - 1} more; give inputs within its domain"
+                )
+
+
+def _as_arrays(answer: Any) -> Arrays:
+    results = tuple(map(np.asarray, as_tuple(answer)))
+    for result in results:
+        if result.dtype not in ALL_DTYPES:
+            found = "None" if answer is None else f"dtype {result.dtype}"
+            raise TypeError(f"the reference must return real arrays, or a tuple; got {found}")
+    return tuple(map(widen, results))

@@ -1,0 +1,142 @@
+"""Tests a gradient through <gradient, v> = <grad_out, J v>, in every group at once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from optest_kernels.core.dtypes import DType
+
+from .comparison import rms_limit
+from .groups import Groups
+from .noise import DEVIATION, ELEMENT_LIMIT, Precision
+from .rounding import NDArray, grid
+from .slopes import Point, Slope
+from .statistics import finite_or_zero, peak, quantile, rms
+from .subject import HandSet
+
+FLAT = 16.0  # slopes within this many times their own fuzz are taken for zero
+SAVED_OUTPUT_CAP = 2.0  # times the steepest slope
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """By group: the two sides of the identity, and by how much they may differ."""
+
+    slope: Slope
+    found: NDArray
+    expected: NDArray
+    deviation: NDArray
+    leeway: NDArray  # granted outright: the range of subgradients, or a hand-set tolerance
+
+    @property
+    def scores(self) -> NDArray:
+        """The unexplained error, in deviations."""
+        excess = np.maximum(np.abs(self.found - self.expected) - self.leeway, 0)
+        return finite_or_zero(excess / (self.deviation + np.finfo(float).tiny))
+
+    @property
+    def limits(self) -> NDArray:
+        return np.asarray(self.leeway + ELEMENT_LIMIT * self.deviation)
+
+    def share(self, pooled: bool) -> float:
+        scores = self.scores
+        spread = rms(scores) / rms_limit(scores.size) if pooled else 0.0
+        return max(peak(scores) / ELEMENT_LIMIT, spread)
+
+
+@dataclass(frozen=True)
+class GradientModel:
+    """The noise that the contract grants to the gradient of one input, at one point."""
+
+    groups: Groups
+    dtype: DType
+    relative: float  # the deviation of one term, as a share of its size
+    steepness: NDArray  # by output: the squared size of its terms along a random direction
+    instability: NDArray  # by output: the variance that ill-conditioning adds
+    span: NDArray  # by group: the squared length of that direction
+    floor: float  # the least deviation of an element, for a grad_out of unit size
+    underflow: float
+    tolerance: HandSet | None
+
+    @classmethod
+    def of(
+        cls,
+        point: Point,
+        slope: Slope,
+        groups: Groups,
+        dtype: DType,
+        precision: Precision,
+        growth: float,
+        floor: float,
+        tolerance: HandSet | None,
+    ) -> "GradientModel":
+        arithmetic = DEVIATION * precision.accumulated(growth)
+        relative = float(np.hypot(DEVIATION * precision.intermediate, arithmetic))
+        # Pooled by root mean square: a saturated softmax cancels terms far above its median.
+        steepness = np.maximum(slope.value**2, rms(slope.value) ** 2)
+        instability = np.zeros(steepness.shape)
+        if (curve := point.curves.get(slope.position)) is not None:
+            hidden = _hidden_terms(point, slope, groups)
+            is_flat = rms(slope.value) <= FLAT * rms(slope.fuzz)
+            instability += ((relative if is_flat else arithmetic) * hidden) ** 2
+            instability += relative**2 * np.maximum(curve, quantile(curve)) ** 2
+            instability += relative**2 * _saved_output(point, slope, curve) ** 2
+        span = groups.sum_inputs(slope.direction**2)
+        underflow = max(grid(dtype).smallest, precision.underflow)
+        return cls(
+            groups, dtype, relative, steepness, instability, span, floor, underflow, tolerance
+        )
+
+    def element_variance(self, seed: NDArray) -> NDArray:
+        """By group: the variance of a typical element of the gradient."""
+        terms = self.relative**2 * self.steepness + self.instability
+        return finite_or_zero(self.groups.sum_outputs(seed**2 * terms) / self.span)
+
+    def residuals(
+        self, slope: Slope, seed: NDArray, gradient: NDArray, leniency: float = 1.0
+    ) -> Residuals:
+        """`seed` and `gradient` are flat and widened."""
+        inputs, outputs = self.groups.sum_inputs, self.groups.sum_outputs
+        terms, power = gradient * slope.direction, seed**2
+        own, span = inputs(terms**2), inputs(slope.direction**2)
+        share = finite_or_zero(span / self.span)  # a direction may cover few of the elements
+        kinked = bool(slope.kink.any())
+        smooth_gap = np.where(slope.kink, 0, slope.gap) if kinked else slope.gap
+        leeway = outputs(np.abs(seed) * slope.gap * slope.kink) if kinked else np.zeros(own.shape)
+        variance = outputs(power * (slope.fuzz**2 + smooth_gap**2))
+        if self.tolerance:
+            typical = np.maximum(np.abs(gradient), np.abs(gradient).mean())
+            granted = self.tolerance.atol + self.tolerance.relative * typical
+            leeway = leeway + inputs(granted * np.abs(slope.direction))
+        else:
+            least = self.underflow if leniency == 1 else grid(self.dtype).smallest_normal / 32
+            variance += own * grid(self.dtype).roundoff ** 2 / 3  # of rounding the gradient itself
+            variance += self.relative**2 * np.maximum(own, share * outputs(power * self.steepness))
+            variance += share * outputs(power * self.instability)
+            variance += span * (max(least, self.underflow) ** 2 + (self.floor * rms(seed)) ** 2)
+        if slope.singular.any():
+            leeway = np.where(outputs(power * slope.singular) > 0, np.inf, leeway)
+        deviation = leniency * np.sqrt(variance)
+        return Residuals(slope, inputs(terms), outputs(seed * slope.value), deviation, leeway)
+
+
+def _input_scale(point: Point, slope: Slope) -> float:
+    """The size of the direction, relative to that of the input."""
+    size = rms(finite_or_zero(point.inputs[slope.position]))
+    return rms(slope.direction) / size if size else 1.0
+
+
+def _hidden_terms(point: Point, slope: Slope, groups: Groups) -> float:
+    """The slope that outputs of this size would ordinarily have.
+
+    Where the true one is far smaller, as for a bias before a batch norm, terms of this size cancel.
+    """
+    size = rms(finite_or_zero(point.outputs))
+    return float(size * _input_scale(point, slope) / max(groups.inputs_each, 1) ** 0.5)
+
+
+def _saved_output(point: Point, slope: Slope, curve: NDArray) -> NDArray:
+    """How far a slope moves per relative error in the output, from which kernels often take it."""
+    bending = rms(curve) / (rms(slope.value) or np.inf) * _input_scale(point, slope)
+    moved = np.abs(finite_or_zero(point.outputs)) * bending
+    return np.minimum(moved, SAVED_OUTPUT_CAP * peak(slope.value))

@@ -1,0 +1,193 @@
+"""What the forward and the backward check share, and what a probe may ask of either."""
+
+import warnings
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from optest import rerun
+from optest_kernels.core.dtypes import ALL_DTYPES, FLOAT16, DType, is_floating
+from optest_kernels.core.errors import UnsupportedError
+
+from .buffers import Buffer
+from .failure import CheckFailure, VacuousCheckWarning
+from .mantissa import MantissaTally
+from .operands import Operand
+from .oracle import Arrays, Oracle, as_tuple, is_wide
+from .rounding import NDArray, grid, value_range
+from .subject import Subject
+from .wording import index_of
+
+HEADROOM = 0.95  # of a dtype's range: an answer nearer the edge may overflow by rounding alone
+LARGEST_ANSWER = 2.0**256  # the model squares float64 answers
+
+
+class Trial(Protocol):
+    """The kernel's arguments, and whatever the check needs in order to judge a call on them."""
+
+    @property
+    def arrays(self) -> Arrays: ...
+
+
+AnyTrial = TypeVar("AnyTrial", bound=Trial)
+
+
+class KernelRaised(CheckFailure):
+    """The kernel raised on a probe. The exception is this one's cause."""
+
+
+class Session(ABC, Generic[AnyTrial]):
+    """One check of one kernel."""
+
+    backward: bool
+    given: AnyTrial
+    baseline: Arrays  # the kernel's results on the given inputs
+    operands: tuple[Operand, ...]
+    converts = False  # the reference is a cast, and so has one right answer
+
+    def __init__(self, subject: Subject, seed: int) -> None:
+        self.subject, self.contract, self.seed = subject, subject.contract, seed
+        self.oracle = Oracle(subject)
+        self.mantissas = MantissaTally()
+        self.calls = 0
+        self.poison = 0  # which of the two fills `out`
+        self.probe: str | None = None
+        self.situation = ""  # what the probe did to the arguments
+        self._arguments: Arrays = ()
+        self.reseed("")
+
+    @abstractmethod
+    def expect(self, arrays: Arrays) -> AnyTrial | None:
+        """The trial of these arguments; None if the answer is undefined or does not fit."""
+
+    @abstractmethod
+    def invoke(self, trial: AnyTrial, buffers: Sequence[Buffer]) -> Arrays:
+        """The very arrays that the kernel produced, their number, shapes and dtypes checked."""
+
+    @abstractmethod
+    def judge(self, trial: AnyTrial, results: Arrays) -> None:
+        """Fail if the results are grossly wrong."""
+
+    @abstractmethod
+    def try_special(self, arrays: Arrays, operand: Operand) -> None:
+        """Run and judge arguments of which `operand` has had NaNs or infinities planted."""
+
+    @abstractmethod
+    def drifts(self, trial: AnyTrial, results: Arrays) -> dict[str, tuple[float, float]]:
+        """By result: its relative error as a whole, and how much of that may persist."""
+
+    def reseed(self, purpose: str) -> None:
+        """Give each probe a stream of its own, so that skipping one changes no other."""
+        self.rng = np.random.default_rng([self.seed % 2**64, zlib.crc32(purpose.encode())])
+
+    def input_operands(self, first: int) -> list[Operand]:
+        subject, contract = self.subject, self.contract
+        has_floats = any(is_floating(x.dtype) for x in subject.inputs)
+        operands = []
+        for i, x in enumerate(subject.inputs):
+            # One range for all means the data, not the indices or labels beside them.
+            applies = is_floating(x.dtype) or not has_floats or contract.domains is not None
+            domain = contract.domain_of(i) if applies else None
+            operands.append(Operand(first + i, subject.input_name(i), x, contract, domain))
+        return operands
+
+    @staticmethod
+    def require_one_per_output(dtypes: tuple[DType, ...], count: int) -> None:
+        if len(dtypes) != count:
+            raise ValueError(
+                f"out_dtype names {len(dtypes)} dtype(s), but the reference returns {count}"
+                " output(s)"
+            )
+
+    def run(self, trial: AnyTrial, buffers: Sequence[Buffer] | None = None) -> Arrays:
+        """Copies of the results, which the kernel's next call cannot touch."""
+        buffers = buffers or [Buffer.holding(array) for array in trial.arrays]
+        return tuple(np.array(result, order="C") for result in self.invoke(trial, buffers))
+
+    def verify(self, trial: AnyTrial) -> Arrays:
+        results = self.run(trial)
+        self.judge(trial, results)
+        return results
+
+    def call(self, arrays: Arrays, buffers: Sequence[Buffer], *arguments: Any, **out: Any) -> Any:
+        """Call the kernel, and see that it leaves its arguments alone."""
+        self._arguments = arrays
+        try:
+            returned = self.subject.kernel(*arguments, **out)
+        except UnsupportedError:
+            raise
+        except Exception as error:
+            if self.probe is None:
+                raise
+            raise KernelRaised(f"the kernel raised {error!r}") from error
+        self.calls += 1
+        for operand, buffer in zip(self.operands, buffers, strict=True):
+            if buffer.changed():
+                raise CheckFailure(_mutation(operand.name, buffer))
+        return returned
+
+    def fitting(self, answer: NDArray, dtype: DType) -> NDArray:
+        """Where the answer is one that the kernel can give."""
+        low, high = value_range(dtype)
+        if not is_floating(dtype):
+            return np.asarray((answer >= low) & (answer <= high))
+        if self.contract.compute_dtype == FLOAT16:
+            high = grid(FLOAT16).largest
+        size = np.abs(answer if is_wide(answer) else answer * 1.0)
+        return np.asarray(size <= min(HEADROOM * high, LARGEST_ANSWER))
+
+    def warn_vacuous(self, name: str, flat: bool) -> None:
+        why = "the reference is flat there" if flat else "the allowance is as large as the answer"
+        warnings.warn(
+            f"an all-zero {name} would have passed on the given inputs: {why}",
+            VacuousCheckWarning,
+            stacklevel=2,
+        )
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Add to a failure what it happened on, and how to see it again."""
+        try:
+            yield
+        except CheckFailure as failure:
+            seeds = sum(operand.is_seed for operand in self.operands)
+            failure.probe, failure.inputs = self.probe, self._arguments[seeds:]
+            failure.grad_out = self._arguments[:seeds] if self.backward else None
+            if self.probe:
+                failure.summary += f" (probe {self.probe!r}: {self.situation})"
+            shown = zip(self.operands, self._arguments, strict=False)
+            failure.add_note("Arguments: " + ", ".join(_describe(o.name, x) for o, x in shown))
+            command = rerun.command()
+            failure.add_note(f"Rerun: {command or f'make the same call with seed={self.seed}'}")
+            raise
+
+
+def as_results(returned: Any, names: Iterable[str]) -> Arrays:
+    """What the kernel returned, as arrays. The caller has checked their number."""
+    results = tuple(map(np.asarray, as_tuple(returned)))
+    for name, result, raw in zip(names, results, as_tuple(returned), strict=True):
+        if result.dtype not in ALL_DTYPES:
+            found = f"dtype {result.dtype}" if raw is result else type(raw).__name__
+            raise CheckFailure(f"{name}: the kernel returned {found}, not a real array")
+    return results
+
+
+def _mutation(name: str, buffer: Buffer) -> str:
+    changed = buffer.changed_elements()
+    if not changed.any():
+        return f"the kernel wrote out of bounds, beside its {name}"
+    first = index_of(int(changed.argmax()), changed.shape)
+    return (
+        f"the kernel modified its {name}: {np.count_nonzero(changed)} of {changed.size} elements"
+        f" changed, the first at index {first}"
+    )
+
+
+def _describe(name: str, array: NDArray) -> str:
+    finite = array[np.isfinite(array)].astype(np.float64)
+    span = f" from {finite.min():.3g} to {finite.max():.3g}" if finite.size else ""
+    return f"{name} {array.dtype}{list(array.shape)}{span}"

@@ -1,0 +1,220 @@
+"""Directional derivatives of the reference by finite differences, kept for every output element."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from optest_kernels.core.dtypes import FLOAT64
+
+from .oracle import Arrays, is_wide, replaced
+from .rounding import NDArray, grid
+from .sensitivity import NUDGE
+from .statistics import finite_or_zero, quantile, rms, signed_weights
+
+FlatReference: TypeAlias = Callable[[Sequence[NDArray]], NDArray]
+
+STEP = 2.0**-22  # leaves both curvature and float64's rounding near float32's roundoff
+FINE_STEP = 2.0**-17  # with a second stencil to cancel curvature, for float64 kernels
+REFERENCE_ROUNDINGS = 16  # granted to the reference itself
+LEAST_WEIGHT = 2.0**-8  # of an element's own size, so that the step changes it at all
+KINK = 2.0**-10  # relative disagreement of the one-sided slopes that no curvature explains
+JUMP = 2.0**-8  # of the outputs' size: a change this large over one step is a discontinuity
+DRIFT_KINK = 2.0**-4  # a slope that changes by this much over one NUDGE has crossed a kink
+KINK_REACH = 4.0  # roundoffs by which a kernel's intermediates may land beyond a kink
+KINK_PAIRS = 4  # of opposite moves; one pair misses a kink within reach about one time in five
+
+
+@dataclass
+class Slope:
+    """The derivative of every output along one direction in one input. All arrays are flat."""
+
+    position: int
+    direction: NDArray
+    value: NDArray
+    forward: NDArray  # the one-sided slope
+    gap: NDArray  # how far a one-sided slope lies from `value`
+    fuzz: NDArray  # the deviation due to the reference's own rounding
+    kink: NDArray  # bool: any value within `gap` is right
+    singular: NDArray  # bool: there is no finite derivative
+
+
+class Point:
+    """The reference around one set of widened inputs."""
+
+    def __init__(
+        self,
+        reference: FlatReference,
+        inputs: Arrays,
+        outputs: NDArray,
+        rng: np.random.Generator,
+        precise: bool = False,
+    ) -> None:
+        self._reference, self.inputs, self.outputs = reference, inputs, outputs
+        self._rng, self._precise = rng, precise
+        self.slopes: list[Slope] = []
+        self.curves: dict[int, NDArray] = {}  # by input: change of slope per relative input error
+        self.keeps_ties = False
+        self._weights: dict[int, NDArray] = {}
+        self._classes: dict[int, NDArray] = {}
+
+    @cached_property
+    def output_size(self) -> NDArray:
+        size = np.abs(finite_or_zero(self.outputs))
+        return np.maximum(size, rms(size))
+
+    @property
+    def kink(self) -> NDArray:
+        return np.any([np.zeros(self.outputs.shape, bool)] + [s.kink for s in self.slopes], 0)
+
+    @property
+    def singular(self) -> NDArray:
+        return np.any([~np.isfinite(self.outputs)] + [s.singular for s in self.slopes], 0)
+
+    def explore(self, positions: Sequence[int], keep_ties: bool) -> None:
+        """Take the slope along a random direction for each entry of `positions`.
+
+        A direction that moves equal values equally keeps their ties. Then every convention for
+        breaking them gives the same slope, and only a gradient counted twice does not.
+        """
+        self.keeps_ties = keep_ties
+        self.slopes = [self.along(i, self._random_direction(i)) for i in positions]
+        if not keep_ties and self.kink.any() and any(map(self.has_ties, set(positions))):
+            self.explore(positions, keep_ties=True)
+
+    def weights(self, position: int) -> NDArray:
+        """The size of a direction's elements: that of the smaller values, or of their spread."""
+        if position not in self._weights:
+            x = self.inputs[position].ravel()
+            finite = x[np.isfinite(x)]
+            sizes = np.abs(finite), np.abs(finite - quantile(finite))
+            typical = min((quantile(s[s > 0], 0.25) for s in sizes if s.any()), default=1.0)
+            weights = np.maximum(typical, LEAST_WEIGHT * np.abs(x))
+            self._weights[position] = np.where(np.isfinite(x), weights, 0.0)
+        return self._weights[position]
+
+    def has_ties(self, position: int) -> bool:
+        classes = self._tie_classes(position)
+        return bool(classes.max(initial=0) + 1 < classes.size)
+
+    def evened(self, position: int, direction: NDArray) -> NDArray:
+        """`direction`, averaged over equal values if ties are being kept."""
+        if not self.keeps_ties:
+            return direction
+        classes = self._tie_classes(position)
+        return np.asarray((np.bincount(classes, direction) / np.bincount(classes))[classes])
+
+    def one_sided(
+        self, position: int, direction: NDArray, step: float = STEP, at: "Point | None" = None
+    ) -> NDArray:
+        at = at or self
+        x = at.inputs[position]
+        moved = np.asarray(x + step * direction.reshape(x.shape))
+        return np.asarray(
+            (self._reference(replaced(at.inputs, position, moved)) - at.outputs) / step
+        )
+
+    def along(self, position: int, direction: NDArray) -> Slope:
+        step = FINE_STEP if self._precise else STEP
+        forward, value, bend = self._stencil(position, direction, STEP)
+        if self._precise:
+            # The bend of a smooth function is in proportion to the step; that of a kink is not.
+            _, value, whole = self._stencil(position, direction, step)
+            _, nearer, half = self._stencil(position, direction, step / 2)
+            bend = 2 * np.abs(whole - 2 * half) + 2 * np.abs(value - nearer)
+        gap = np.abs(bend)
+        singular = ~np.isfinite(value)
+        forward, value, gap = map(finite_or_zero, (forward, value, gap))
+        fuzz, size = self._fuzz(position, value, step), np.abs(value)
+        kink = gap > KINK * np.maximum(size, min(rms(size), 2 * quantile(size))) + 16 * fuzz
+        if kink.any():
+            singular |= kink & (size * STEP > JUMP * self.output_size)
+            value, gap = np.where(singular, 0, value), np.where(singular, 0, gap)
+        return Slope(position, direction, value, forward, gap, fuzz, kink | singular, singular)
+
+    def one_sided_error(self, slope: Slope) -> NDArray:
+        """A bound on how far `one_sided` is from being linear in a direction like this one."""
+        curvature = np.abs(slope.forward - slope.value)
+        return np.asarray(4 * curvature + 2 * self._fuzz(slope.position, slope.value, STEP))
+
+    def measure_conditioning(self) -> None:
+        """How each slope changes when all inputs are slightly off: a mixed second difference.
+
+        The second difference along the direction itself would come free, but for variances and
+        losses it overstates this by the square root of the size.
+        """
+        nearby = self._moved(self._relative_moves(NUDGE))
+        for slope in {slope.position: slope for slope in self.slopes}.values():
+            drift = np.abs(self._drift(slope, nearby))
+            fuzz = self._fuzz(slope.position, slope.value, STEP)
+            size = np.maximum(np.abs(slope.value), rms(slope.value))
+            crossed = ~slope.kink & (drift > DRIFT_KINK * size + 16 * fuzz)
+            self._widen(slope, crossed, drift)
+            excess = np.maximum(drift - fuzz, 0)
+            self.curves[slope.position] = np.where(slope.kink, 0, excess / NUDGE)
+
+    def find_near_kinks(self, roundoff: float) -> None:
+        """Mark the outputs with a kink that the kernel's own rounding could have crossed.
+
+        Opposite moves change a smooth slope by opposite amounts; a kink is what is left over.
+        """
+        reach = max(KINK_REACH * roundoff, NUDGE)
+        for _ in range(KINK_PAIRS):
+            moves = self._relative_moves(reach)
+            sides = self._moved(moves), self._moved([-move for move in moves])
+            for slope in self.slopes:
+                up, down = (self._drift(slope, side) for side in sides)
+                drift = np.maximum(np.abs(up), np.abs(down))
+                fuzz = self._fuzz(slope.position, slope.value, STEP)
+                smooth = drift / 4 + reach * rms(slope.value) / 2 + 4 * fuzz
+                self._widen(slope, np.abs(up + down) > smooth, drift)
+                curve = np.where(slope.kink, 0, np.abs(up - down) / (4 * reach))
+                self.curves[slope.position] = np.maximum(self.curves[slope.position], curve)
+
+    def _stencil(self, position: int, direction: NDArray, step: float) -> Arrays:
+        """Unequal steps keep the second-order accuracy of a central difference, and unlike it
+        they tell a jump such as sign(0) from a slope."""
+        forward = self.one_sided(position, direction, step)
+        backward = self.one_sided(position, direction, -2 * step)
+        return forward, (2 * forward + backward) / 3, (forward - backward) * (2 / 3)
+
+    def _fuzz(self, position: int, value: NDArray, step: float) -> NDArray:
+        weights = self.weights(position)
+        offset = rms(finite_or_zero(self.inputs[position])) / (rms(weights) or 1)
+        size = REFERENCE_ROUNDINGS * self.output_size + offset * rms(finite_or_zero(value))
+        return np.asarray(size * grid(FLOAT64).roundoff / step)
+
+    def _drift(self, slope: Slope, at: "Point") -> NDArray:
+        moved = self.one_sided(slope.position, slope.direction, at=at)
+        return finite_or_zero(moved - slope.forward)
+
+    @staticmethod
+    def _widen(slope: Slope, kink: NDArray, drift: NDArray) -> None:
+        slope.gap = np.where(kink, np.maximum(slope.gap, drift), slope.gap)
+        slope.kink = slope.kink | kink
+
+    def _relative_moves(self, size: float) -> list[NDArray]:
+        return [
+            size * finite_or_zero(x) * signed_weights(self._rng, x.shape) if is_wide(x) else x * 0.0
+            for x in self.inputs
+        ]
+
+    def _moved(self, moves: Sequence[NDArray]) -> "Point":
+        pairs = zip(self.inputs, moves, strict=True)
+        inputs = tuple(np.asarray(x + move) if is_wide(x) else x for x, move in pairs)
+        return Point(self._reference, inputs, self._reference(inputs), self._rng)
+
+    def _random_direction(self, position: int) -> NDArray:
+        weights = self.weights(position)
+        signs = signed_weights(self._rng, weights.shape)
+        return np.asarray(
+            weights * (signs[self._tie_classes(position)] if self.keeps_ties else signs)
+        )
+
+    def _tie_classes(self, position: int) -> NDArray:
+        if position not in self._classes:
+            values = self.inputs[position].ravel()
+            self._classes[position] = np.unique(values, return_inverse=True)[1]
+        return self._classes[position]
