@@ -1,13 +1,12 @@
 """batch_norm's two passes over the data on the CPU: sums by channel, and a linear map by channel.
 
-Both see x as d = x * shrink - centre. Constants come as a table with one row for each name.
+Both see x as d = x * shrink - centre. Constants come in tables, one row for each name.
 Where each channel is a plane, the table has a column per channel. Where planes are too short
 for vectors, as with channels last, x is cut into rows and the table has a column per element
 of a row.
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,19 +20,21 @@ from ...backends.cpu import (
     fma,
     lane_numbers,
     load,
+    prefetch,
     splat,
     store,
     sum_lanes,
     where,
 )
-from ...core.dtypes import FLOAT64, Array, DType, accumulator
+from ...core.dtypes import Array
 from .op import BatchNormPlan
 
-SHRINK, CENTRE, SLOPE, OFFSET, GRAD_CENTRE, GAIN, _TERMS = range(7)  # the rows of a table
+SHRINK, CENTRE, SLOPE, OFFSET, GRAD_CENTRE, GAIN, TERMS = range(7)  # the rows of a table
 
 _SHORTEST_PLANE = 2 * LANES
 _SHORTEST_ROW = 8 * LANES
 _ROWS_AT_ONCE = 8  # summed in registers; more would evict each other from an 8-way cache
+_AHEAD = 512  # elements: enough to cover the latency of memory
 _PARTS = 32  # of a sum, for threads to share; fixed, so that results do not depend on them
 _ROWS_PER_PART = 64  # at least, so that combining the parts costs little
 
@@ -49,19 +50,30 @@ class _Cut(NamedTuple):
 
 
 @cpu.helper
+def _add_terms(sums: Sums, d: Vector, grad: Buffer, i: int, count: int) -> Sums:
+    total, squares, grads, products = sums
+    if grad is not None:
+        seed = convert(load(grad, i, count), np.float64)
+        grads, products = grads + seed, fma(seed, d, products)
+    return total + d, fma(d, d, squares), grads, products
+
+
+@cpu.helper
 def _sum_run(
-    x: Buffer, grad: Buffer, start: int, stop: int, step: int, shrink: Vector, centre: Vector
+    x: Buffer, grad: Buffer, i: int, stop: int, step: int, shrink: Vector, centre: Vector
 ) -> Sums:
-    total = squares = grads = products = splat(0, np.float64)
-    for i in range(start, stop, step):
-        d = fma(convert(load(x, i, stop - i), np.float64), shrink, -centre)
-        if stop - i < LANES:
-            d = where(lane_numbers() < stop - i, d, 0)
-        total, squares = total + d, fma(d, d, squares)
+    zero = splat(0, np.float64)
+    sums, ahead = (zero, zero, zero, zero), _AHEAD + _ROWS_AT_ONCE * step
+    while i + LANES <= stop:
+        prefetch(x, i + ahead)  # the hardware cannot follow a walk down columns
         if grad is not None:
-            seed = convert(load(grad, i, stop - i), np.float64)
-            grads, products = grads + seed, fma(seed, d, products)
-    return total, squares, grads, products
+            prefetch(grad, i + ahead)
+        d = fma(convert(load(x, i), np.float64), shrink, -centre)
+        sums, i = _add_terms(sums, d, grad, i, LANES), i + step
+    if i < stop:
+        d = fma(convert(load(x, i, stop - i), np.float64), shrink, -centre)
+        sums = _add_terms(sums, where(lane_numbers() < stop - i, d, 0), grad, i, stop - i)
+    return sums
 
 
 @cpu.kernel
@@ -71,7 +83,8 @@ def _sum_planes(
     x: Buffer,
     grad: Buffer,
     cut: _Cut,
-    table: Buffer,
+    shrinks: Buffer,
+    centres: Buffer,
     parts: int,
     sums: Buffer,
 ) -> None:
@@ -79,8 +92,7 @@ def _sum_planes(
     kinds = 2 if grad is None else 4
     for task in range(start, stop):
         part, channel = divmod(task, cut.columns)
-        shrink = splat(table[SHRINK * cut.columns + channel], table)
-        centre = splat(table[CENTRE * cut.columns + channel], table)
+        shrink, centre = splat(shrinks[channel], shrinks), splat(centres[channel], centres)
         a = b = c = d = splat(0, np.float64)
         for at in range(task * cut.width, cut.size, parts * cut.columns * cut.width):
             plane = _sum_run(x, grad, at, at + cut.width, LANES, shrink, centre)
@@ -96,7 +108,8 @@ def _sum_rows(
     x: Buffer,
     grad: Buffer,
     cut: _Cut,
-    table: Buffer,
+    shrinks: Buffer,
+    centres: Buffer,
     parts: int,
     sums: Buffer,
 ) -> None:
@@ -109,8 +122,7 @@ def _sum_rows(
             end = min(at + tile, cut.size)
             for column in range(0, cut.width, LANES):
                 count = cut.width - column
-                shrink = load(table, SHRINK * cut.width + column, count)
-                centre = load(table, CENTRE * cut.width + column, count)
+                shrink, centre = load(shrinks, column, count), load(centres, column, count)
                 found = _sum_run(x, grad, at + column, end, cut.width, shrink, centre)
                 for kind in range(kinds):
                     slot = (part * kinds + kind) * cut.width + column
@@ -181,15 +193,11 @@ def _is_planar(plan: BatchNormPlan) -> bool:
     return plan.inner >= _SHORTEST_PLANE
 
 
-def _table(plan: BatchNormPlan, cut: _Cut, rows: Sequence[Array], dtype: DType) -> Array:
-    """Spread one value per channel over the columns. Spare rows take the overrun of loads."""
-    spread = 1 if _is_planar(plan) else plan.inner
-    table = np.zeros((_TERMS + 1, cut.columns), dtype).reshape(
-        _TERMS + 1, -1, plan.channels, spread
-    )
-    for target, row in zip(table.swapaxes(2, 3), rows, strict=False):
-        target[...] = row
-    return table
+def _spread(plan: BatchNormPlan, cut: _Cut, by_channel: Array) -> Array:
+    """Values by column, from values by channel along the last axis."""
+    if cut.columns == plan.channels:
+        return by_channel
+    return by_channel.take(np.arange(cut.columns) // plan.inner % plan.channels, axis=-1)
 
 
 def channel_sums(
@@ -200,25 +208,29 @@ def channel_sums(
     if not x.size:
         return np.zeros((kinds, plan.channels))
     cut = _cut(plan)
-    table = _table(plan, cut, (shrink, centre), FLOAT64)
+    frame = _spread(plan, cut, shrink), _spread(plan, cut, centre)
     if _is_planar(plan):
-        parts = min(plan.outer, math.ceil(_PARTS / plan.channels))
-        sums = np.empty((parts, kinds, 1, plan.channels, 1))
-        _sum_planes.run(parts * plan.channels, x.size, x, grad, cut, table, parts, sums)
+        kernel, parts = _sum_planes, min(plan.outer, math.ceil(_PARTS / plan.channels))
+        tasks = parts * plan.channels
     else:
-        parts = min(_PARTS, math.ceil(cut.size / (cut.width * _ROWS_PER_PART)))
-        sums = np.zeros((parts, kinds, *table.shape[1:]))
-        _sum_rows.run(parts, x.size, x, grad, cut, table, parts, sums)
-    return sums.sum(axis=(0, 2, 4))
+        kernel, parts = _sum_rows, min(_PARTS, math.ceil(x.size / (cut.width * _ROWS_PER_PART)))
+        tasks = parts
+    partial = np.zeros((parts, kinds, cut.columns))
+    kernel.run(tasks, x.size, x, grad, cut, *frame, parts, partial)
+    sums = np.add.reduce(partial)
+    if cut.columns == plan.channels:
+        return sums
+    return sums.reshape(kinds, -1, plan.channels, plan.inner).sum(axis=(1, 3))
 
 
 def map_channels(
-    plan: BatchNormPlan, x: Array, grad: Array | None, terms: Sequence[Array], out: Array
+    plan: BatchNormPlan, x: Array, grad: Array | None, terms: Array, out: Array
 ) -> None:
-    """out = d * slope + offset; given `grad`, (that + grad - grad_centre) * gain."""
-    if not x.size:
-        return
-    cut = _cut(plan)
-    table = _table(plan, cut, terms, accumulator(x.dtype))
-    kernel = _map_planes if _is_planar(plan) else _map_rows
-    kernel.run(-(-cut.size // cut.width), x.size, x, grad, cut, table, out)
+    """out = d * slope + offset; given `grad`, (that + grad - grad_centre) * gain.
+
+    `terms` is in the dtype that x is computed in, and has a spare row for loads to run into.
+    """
+    if x.size:
+        cut, kernel = _cut(plan), _map_planes if _is_planar(plan) else _map_rows
+        table, target = _spread(plan, cut, terms), cpu.streamed(out, x)
+        kernel.run(-(-x.size // cut.width), x.size, x, grad, cut, table, target)

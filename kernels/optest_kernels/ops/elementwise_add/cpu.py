@@ -6,6 +6,7 @@ import numpy as np
 
 from ...backends import cpu
 from ...backends.cpu import LANES, Buffer, load, store
+from ...backends.cpu.sums import sum_axes
 from ...core import registry
 from ...core.dtypes import FLOATS, INT32, INT64, Array, Shape
 from .op import AddPlan
@@ -49,6 +50,12 @@ def _add(start: int, stop: int, x: Buffer, y: Buffer, axes: Buffer, rank: int, o
                 break
 
 
+@cpu.kernel
+def _copy(start: int, stop: int, x: Buffer, out: Buffer) -> None:
+    for i in range(start, stop, LANES):
+        store(out, i, load(x, i, stop - i), stop - i)
+
+
 @functools.lru_cache
 def _table_of_axes(shape: Shape, x_strides: Shape, y_strides: Shape) -> Array:
     """Innermost first, and with a last axis of size 1, so that there are always rows."""
@@ -61,4 +68,14 @@ def forward(plan: AddPlan, x: Array, y: Array, out: Array) -> None:
         axes = _table_of_axes(plan.shape, plan.x_strides, plan.y_strides)
     else:
         x, y, axes = y, x, _table_of_axes(plan.shape, plan.y_strides, plan.x_strides)
-    _add.run(out.size, out.size, x, y, axes, len(axes), out)
+    _add.run(out.size, out.size, x, y, axes, len(axes), cpu.streamed(out, x, y))
+
+
+@registry.kernel("elementwise_add", dtypes=FLOATS, backward=True)
+def backward(plan: AddPlan, grad: Array, x: Array, y: Array, dx: Array, dy: Array) -> None:
+    for strides, gradient in ((plan.x_strides, dx), (plan.y_strides, dy)):
+        if gradient.size == grad.size:
+            _copy.run(grad.size, grad.size, grad, cpu.streamed(gradient, grad))
+        elif gradient.size:
+            broadcast = tuple(axis for axis, stride in enumerate(strides) if not stride)
+            sum_axes(grad, plan.shape, broadcast, gradient)

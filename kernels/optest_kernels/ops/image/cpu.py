@@ -16,12 +16,13 @@ from ...backends.cpu import (
     Vector,
     convert,
     fma,
+    gather,
     lane_numbers,
     load,
+    prefetch,
+    scatter,
     shuffle,
-    splat,
     store,
-    where,
 )
 from ...core import registry
 from ...core.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, Shape
@@ -31,43 +32,53 @@ from .plan import OUTPUT_DTYPES, RANK, ImagePlan, Window
 _SIZE, _OUT_STRIDE, _OFFSET, _STRIDE, _BEGIN, _END, _GEOMETRY = range(0, 7 * RANK, RANK)
 _CHANNEL, _LINE = RANK - 2, RANK - 1
 _LONG_LINE = 2 * LANES
+_AHEAD = 2048  # elements: the next row or so of a photograph
 
 
 @cpu.helper
-def _every_third(x: Buffer) -> Vector:
-    """One channel of RGB pixels. The last load ends on the last element wanted."""
-    head = shuffle(load(x, 0), load(x, 8), (0, 3, 6, 9, 12, 15, 0, 0))
-    return shuffle(head, load(x, 14), (0, 1, 2, 3, 4, 5, 12, 15))
+def _fetch(x: Buffer, stride: int) -> Vector:
+    """x[0], x[stride], ... A stride of 3 is one channel of RGB; no load passes the last of them."""
+    if stride == 1:
+        return load(x, 0)
+    if stride == -1:
+        return shuffle(load(x, -7), load(x, -7), (7, 6, 5, 4, 3, 2, 1, 0))
+    if stride == 3:
+        head = shuffle(load(x, 0), load(x, 8), (0, 3, 6, 9, 12, 15, 0, 0))
+        return shuffle(head, load(x, 14), (0, 1, 2, 3, 4, 5, 12, 15))
+    if stride == -3:
+        head = shuffle(load(x, -15), load(x, -7), (15, 12, 9, 6, 3, 0, 0, 0))
+        return shuffle(head, load(x, -21), (0, 1, 2, 3, 4, 5, 11, 8))
+    return gather(x, convert(lane_numbers(), np.int64) * stride)
 
 
 @cpu.helper
-def _gather(x: Buffer, stride: int, count: int) -> Vector:
-    """The first `count` of x[0], x[stride], ..."""
-    if count == LANES and abs(stride) in (1, 3):
-        lowest = x + min(0, (LANES - 1) * stride)
-        vector = load(lowest, 0) if abs(stride) == 1 else _every_third(lowest)
-        return vector if stride > 0 else shuffle(vector, vector, (7, 6, 5, 4, 3, 2, 1, 0))
-    vector = splat(x[0], x)
-    for lane in range(1, LANES):
-        vector = where(lane_numbers() == lane, x[min(lane, count - 1) * stride], vector)
-    return vector
+def _normalize_line(
+    x: Buffer, stride: int, count: int, constants: Buffer, out: Buffer, step: int
+) -> None:
+    mean, factor, shift = constants[0], constants[1], constants[2]
+    whole = count - count % LANES
+    for i in range(0, whole, LANES):
+        prefetch(x, i * stride + _AHEAD)  # the hardware cannot follow mirrored rows
+        result = fma(convert(_fetch(x + i * stride, stride), constants) - mean, factor, shift)
+        if step == 1:
+            store(out, i, result)
+        else:
+            scatter(out + i * step, step, result)
+    for i in range(whole, count):
+        out[i * step] = fma(convert(x[i * stride], constants) - mean, factor, shift)
 
 
 @cpu.helper
 def _normalize(
     x: Buffer, stride: int, count: int, constants: Buffer, out: Buffer, step: int
 ) -> None:
-    mean, factor, shift = constants[0], constants[1], constants[2]
-    lanes = min(count, LANES)
-    for wanted in range(0, count, LANES):
-        i = min(wanted, count - lanes)  # the last vector overlaps the one before
-        source = convert(_gather(x + i * stride, stride, lanes), constants)
-        result = fma(source - mean, factor, shift)
-        if step == 1:
-            store(out, i, result, lanes)
-        else:
-            for lane in range(lanes):
-                out[(i + lane) * step] = result[lane]
+    """RGB pixels to a plane get loops of their own, in which the branches fold away."""
+    if step == 1 and stride == 3:
+        _normalize_line(x, 3, count, constants, out, 1)
+    elif step == 1 and stride == -3:
+        _normalize_line(x, -3, count, constants, out, 1)
+    else:
+        _normalize_line(x, stride, count, constants, out, step)
 
 
 @cpu.kernel

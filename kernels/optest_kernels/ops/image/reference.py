@@ -29,7 +29,7 @@ def slice_flip_normalize_permute_pad(
         np.arange(start, start + size)[:: -1 if flipped else 1]
         for start, size, flipped in zip(anchors, sizes, flips, strict=True)
     ]
-    present = [(0 <= at) & (at < size) for at, size in zip(positions, x.shape, strict=True)]
+    present = [(at >= 0) & (at < size) for at, size in zip(positions, x.shape, strict=True)]
 
     def by_channel(values: Sequence[float], wanted: Array) -> Array:
         vector = np.array(values, np.float64)

@@ -37,10 +37,12 @@ def _gate(start: int, stop: int, grad: Buffer, x: Buffer, minus_infinity: int, o
 @registry.kernel("relu", dtypes=FLOATS)
 def forward(plan: Plan, x: Array, out: Array) -> None:
     bits = _BITS[x.dtype]
-    _rectify.run(x.size, x.size, x.view(bits), _MINUS_INFINITY[x.dtype], out.view(bits))
+    target = cpu.streamed(out.view(bits), x)
+    _rectify.run(x.size, x.size, x.view(bits), _MINUS_INFINITY[x.dtype], target)
 
 
 @registry.kernel("relu", dtypes=FLOATS, backward=True)
 def backward(plan: Plan, grad: Array, x: Array, dx: Array) -> None:
     bits, minus_infinity = _BITS[x.dtype], _MINUS_INFINITY[x.dtype]
-    _gate.run(x.size, x.size, grad.view(bits), x.view(bits), minus_infinity, dx.view(bits))
+    target = cpu.streamed(dx.view(bits), grad, x)
+    _gate.run(x.size, x.size, grad.view(bits), x.view(bits), minus_infinity, target)

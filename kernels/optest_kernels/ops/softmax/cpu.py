@@ -1,4 +1,4 @@
-"""softmax and softmax_with_cross_entropy on the CPU. Every sum is taken in float64."""
+"""softmax and softmax_with_cross_entropy on the CPU."""
 
 import math
 from typing import Any
@@ -43,7 +43,7 @@ def _log_total(norm: Normalizer, member: int) -> Any:
 
 @cpu.helper
 def _grad_of_loss(grad: Buffer, strip: Strip) -> Vector:
-    if strip.narrowing:
+    if strip.is_row:
         return splat(grad[strip.first], grad)
     return load(grad, strip.first, strip.members)
 
@@ -54,7 +54,7 @@ def _softmax(
 ) -> None:
     for number in range(start, stop):
         strip = strip_at(number, sizes[0], sizes[1])
-        write_probabilities(x, strip, measure(x, strip, powers, exp), splat(1, x), out)
+        write_probabilities(x, strip, measure(x, out, strip, powers, exp), splat(1, x), out)
 
 
 @cpu.kernel
@@ -68,18 +68,21 @@ def _softmax_grad(
     grad: Buffer,
     dx: Buffer,
 ) -> None:
-    """dx = p * (grad - sum(p * grad)). In float64, an offset common to all of grad cancels."""
+    """dx = p * (grad - sum(p * grad))."""
     for number in range(start, stop):
         strip = strip_at(number, sizes[0], sizes[1])
-        norm = measure(x, strip, powers, exp)
-        reciprocal, average = 1 / norm.total, splat(0, np.float64)
+        norm = measure(x, dx, strip, powers, exp)
+        reciprocal = convert(1 / norm.total, x)
+        mass = moment = splat(0, np.float64)
         for k in range(strip.vectors):
-            p = convert(power(x, strip, k, norm), np.float64) * reciprocal
-            average = fma(p, _wide(grad, strip, k), average)
-        average = summed(strip, average)
+            p = convert(power(x, strip, k, norm) * reciprocal, np.float64)
+            mass, moment = mass + p, fma(p, _wide(grad, strip, k), moment)
+        # Dividing by the rounded probabilities' own sum cancels an offset common to all of grad.
+        # Halves cannot overflow when they are subtracted.
+        half_mean = convert(0.5 * summed(strip, moment) / summed(strip, mass), x)
         for k in range(strip.vectors):
-            p = convert(power(x, strip, k, norm), np.float64) * reciprocal
-            write(dx, strip, k, convert(p * (_wide(grad, strip, k) - average), x))
+            half_excess = fma(read(grad, strip, k, 0.0), 0.5, -half_mean)
+            write(dx, strip, k, power(x, strip, k, norm) * (2 * reciprocal) * half_excess)
 
 
 @cpu.kernel
@@ -97,7 +100,7 @@ def _hard_loss(
 ) -> None:
     for number in range(start, stop):
         strip = strip_at(number, sizes[0], sizes[1])
-        norm = measure(x, strip, powers, exp)
+        norm = measure(x, out, strip, powers, exp)
         write_probabilities(x, strip, norm, splat(1, x), out)
         for member in range(strip.members):
             chosen, surprise = label[strip.first + member], 0.0
@@ -124,7 +127,7 @@ def _hard_loss_grad(
     length, inner = sizes
     for number in range(start, stop):
         strip = strip_at(number, length, inner)
-        norm = measure(x, strip, powers, exp)
+        norm = measure(x, dx, strip, powers, exp)
         write_probabilities(x, strip, norm, _grad_of_loss(grad, strip), dx)
         for member in range(strip.members):
             chosen, origin = label[strip.first + member], strip.start + member
@@ -152,7 +155,7 @@ def _soft_loss(
     """loss = sum(label * (peak - x)) + sum(label) * log(total), leaving out labels of 0."""
     for number in range(start, stop):
         strip = strip_at(number, sizes[0], sizes[1])
-        norm = measure(x, strip, powers, exp)
+        norm = measure(x, out, strip, powers, exp)
         write_probabilities(x, strip, norm, splat(1, x), out)
         half_peak = convert(norm.peak, np.float64) * 0.5  # halves cannot differ by too much
         half_gaps = mass = splat(0, np.float64)
@@ -181,7 +184,7 @@ def _soft_loss_grad(
     """dx = grad * (p * sum(label) - label)."""
     for number in range(start, stop):
         strip = strip_at(number, sizes[0], sizes[1])
-        norm = measure(x, strip, powers, exp)
+        norm = measure(x, dx, strip, powers, exp)
         mass = splat(0, np.float64)
         for k in range(strip.vectors):
             mass += _wide(label, strip, k)

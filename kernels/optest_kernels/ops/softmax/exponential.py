@@ -1,6 +1,7 @@
 """A vector exponential for the CPU kernels, for arguments that are not positive."""
 
 import math
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ class Exponential(NamedTuple):
     series: tuple[Any, ...]  # highest power first
 
 
-def _constants(dtype: DType, degree: int) -> Exponential:
+def _constants(dtype: DType, series: Iterable[float]) -> Exponential:
     number, limits = dtype.type, np.finfo(dtype)
     bias = limits.maxexp - 1 + limits.bits
     head = round(math.log(2) * 2 ** (limits.nmant // 2)) / 2 ** (limits.nmant // 2)
@@ -34,12 +35,15 @@ def _constants(dtype: DType, degree: int) -> Exponential:
         rounder=number(1.5 * 2**limits.nmant + bias),
         log_two=(number(head), number(float(Decimal(2).ln() - Decimal(head)))),
         fraction_bits=np.dtype(f"i{dtype.itemsize}").type(limits.nmant),
-        series=tuple(number(1 / math.factorial(power)) for power in range(degree, -1, -1)),
+        series=tuple(map(number, series)),
     )
 
 
-# The lowest degrees at which Taylor's series is within half an ulp for |r| <= log(2) / 2.
-EXPONENTIALS = {FLOAT32: _constants(FLOAT32, 7), FLOAT64: _constants(FLOAT64, 13)}
+# exp(r) for |r| <= log(2) / 2. The first is the minimax fit that keeps exp(0) = 1, with a relative
+# error of 1e-7; the second is Taylor's series, to within half an ulp.
+_SERIES_32 = (0.008290321, 0.041897945, 0.16667636, 0.4999915, 0.9999997, 1.0)
+_SERIES_64 = [1 / math.factorial(power) for power in range(13, -1, -1)]
+EXPONENTIALS = {FLOAT32: _constants(FLOAT32, _SERIES_32), FLOAT64: _constants(FLOAT64, _SERIES_64)}
 
 
 @cpu.helper

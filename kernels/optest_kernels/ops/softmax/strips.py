@@ -18,6 +18,7 @@ from ...backends.cpu import (
     lane_numbers,
     load,
     max_lanes,
+    prefetch,
     splat,
     store,
     sum_lanes,
@@ -28,14 +29,16 @@ from .exponential import Exponential, lifted_exp
 # The exponentials of a strip up to this long are kept between passes, in 2 MB of float32 at most.
 # A longer one computes them again, so scratch is bounded.
 KEPT_VECTORS = 2**16
+_SHORT_SUM = 32  # vectors that are added in the data's precision before going into float64
 
 
 class Strip(NamedTuple):
     start: int
     step: int  # from one vector to the next
     vectors: int
-    width: int  # lanes in use in the first vector; may exceed LANES
-    narrowing: int  # by how many that falls with each vector
+    whole: int  # how many of them, from the first on, use every lane
+    lanes: int  # in use in the others
+    is_row: bool
     first: int  # its first row or column, as an index into the loss
     members: int  # how many rows or columns it holds
 
@@ -56,49 +59,66 @@ def count_strips(outer: int, inner: int) -> int:
 @cpu.helper
 def strip_at(number: int, length: int, inner: int) -> Strip:
     if inner == 1:
-        return Strip(number * length, LANES, -(-length // LANES), length, LANES, number, 1)
+        whole, lanes = divmod(length, LANES)
+        return Strip(number * length, LANES, whole + (lanes > 0), whole, lanes, True, number, 1)
     slab, group = divmod(number, -(-inner // LANES))
     column = group * LANES
-    width = min(LANES, inner - column)
-    return Strip(
-        slab * length * inner + column, inner, length, width, 0, slab * inner + column, width
-    )
+    lanes = min(LANES, inner - column)
+    start, whole = slab * length * inner + column, length * (lanes == LANES)
+    return Strip(start, inner, length, whole, lanes, False, slab * inner + column, lanes)
 
 
 @cpu.helper
 def read(x: Buffer, strip: Strip, k: int, missing: float) -> Vector:
     """Vector k of the strip, with `missing` in the lanes that are not in use."""
-    count = strip.width - k * strip.narrowing
-    if count >= LANES:
-        return load(x, strip.start + k * strip.step)
-    return where(lane_numbers() < count, load(x, strip.start + k * strip.step, count), missing)
+    at = strip.start + k * strip.step
+    if k < strip.whole:
+        return load(x, at)
+    return where(lane_numbers() < strip.lanes, load(x, at, strip.lanes), missing)
 
 
 @cpu.helper
 def write(out: Buffer, strip: Strip, k: int, vector: Vector) -> None:
-    store(out, strip.start + k * strip.step, vector, strip.width - k * strip.narrowing)
+    store(out, strip.start + k * strip.step, vector, LANES if k < strip.whole else strip.lanes)
 
 
 @cpu.helper
 def summed(strip: Strip, partial: Vector) -> Vector:
     """Each lane's total along the axis, given the sum of the strip's vectors."""
-    return splat(sum_lanes(partial), partial) if strip.narrowing else partial
+    return splat(sum_lanes(partial), partial) if strip.is_row else partial
 
 
 @cpu.helper
-def measure(x: Buffer, strip: Strip, powers: Buffer, constants: Exponential) -> Normalizer:
+def measure(
+    x: Buffer, out: Buffer, strip: Strip, powers: Buffer, constants: Exponential
+) -> Normalizer:
     # This maximum skips NaN, which reaches every probability through the total instead.
     peak = splat(-math.inf, x)
-    for k in range(strip.vectors):
+    for k in range(strip.whole):
+        logits = load(x, strip.start + k * strip.step)
+        peak = where(logits > peak, logits, peak)
+    for k in range(strip.whole, strip.vectors):
         logits = read(x, strip, k, -math.inf)
         peak = where(logits > peak, logits, peak)
-    if strip.narrowing:
+    if strip.is_row:
         peak = splat(max_lanes(peak), x)
-    total = splat(0, np.float64)
-    for k in range(strip.vectors):
-        power = lifted_exp(read(x, strip, k, -math.inf) - peak, constants)
-        store(powers, (k & (KEPT_VECTORS - 1)) * LANES, power)
-        total += convert(power, np.float64)
+
+    # Memory idles during the arithmetic, so fetch the next strip and the lines of the result.
+    total, ahead = splat(0, np.float64), strip.vectors * LANES if strip.is_row else 2 * LANES
+    for block in range(0, strip.whole, _SHORT_SUM):
+        partial, kept = splat(0, x), powers + block % KEPT_VECTORS * LANES
+        for k in range(min(_SHORT_SUM, strip.whole - block)):
+            at = strip.start + (block + k) * strip.step
+            prefetch(x, at + ahead)
+            prefetch(out, at)
+            lifted = lifted_exp(load(x, at) - peak, constants)
+            store(kept, k * LANES, lifted)
+            partial += lifted
+        total += convert(partial, np.float64)
+    for k in range(strip.whole, strip.vectors):
+        lifted = lifted_exp(read(x, strip, k, -math.inf) - peak, constants)
+        store(powers, k % KEPT_VECTORS * LANES, lifted)
+        total += convert(lifted, np.float64)
     return Normalizer(peak, summed(strip, total), powers, constants)
 
 
@@ -115,5 +135,9 @@ def write_probabilities(
     x: Buffer, strip: Strip, norm: Normalizer, weight: Vector, out: Buffer
 ) -> None:
     reciprocal = convert(1 / norm.total, x)
-    for k in range(strip.vectors):
+    direct = strip.whole if strip.vectors <= KEPT_VECTORS else 0  # these need no branch
+    for k in range(direct):
+        probabilities = load(norm.powers, k * LANES) * reciprocal
+        store(out, strip.start + k * strip.step, probabilities * weight)
+    for k in range(direct, strip.vectors):
         write(out, strip, k, power(x, strip, k, norm) * reciprocal * weight)

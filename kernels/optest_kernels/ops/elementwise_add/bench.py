@@ -1,0 +1,35 @@
+"""elementwise_add as ResNet-50's residual sums and as biases, for a batch of 8."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ...core.cases import Case, Workload
+from ...core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array
+from ...peers import onnx_call, to_torch
+
+
+def _torch(x: Array, y: Array, **_: Any) -> Callable[[], Any]:
+    first, second = to_torch(x), to_torch(y)
+    return lambda: first + second
+
+
+def _onnx(x: Array, y: Array, **_: Any) -> Callable[[], Any]:
+    return onnx_call("Add", [x, y])
+
+
+def _torch_grad(grad: Array, x: Array, y: Array, **_: Any) -> Callable[[], Any]:
+    seed = to_torch(grad)
+    return lambda: (seed.clone(), seed.sum_to_size(y.shape))  # two new arrays, as ours are
+
+
+def elementwise_add() -> Iterator[Workload]:
+    peers = {"torch": _torch, "onnxruntime": _onnx}
+    for shape in ((8, 256, 56, 56), (8, 512, 28, 28), (8, 2048, 7, 7)):
+        case = Case(f"residual {'x'.join(map(str, shape))}", {"X": shape, "Y": shape})
+        yield Workload(case, peers, (FLOAT32, FLOAT16, BFLOAT16) if shape[1] == 512 else (FLOAT32,))
+    for case in (
+        Case("bias NCHW 8x64x56x56", {"X": (8, 64, 56, 56), "Y": (64, 1, 1)}),
+        Case("bias NHWC 8x56x56x64", {"X": (8, 56, 56, 64), "Y": (64,)}),
+    ):
+        yield Workload(case, peers)
+        yield Workload(case, {"torch": _torch_grad}, backward=True)
