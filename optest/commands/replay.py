@@ -2,12 +2,12 @@
 
 import argparse
 import inspect
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from optest.checks.api import check, check_grad
-from optest.checks.subject import HandSet, Result
+from optest.checks.result import Result
+from optest.checks.subject import HandSet
 from optest.failures import keeping, saved_case
 from optest.failures.saved_case import SavedCase
 from optest.loading import load_source
@@ -25,7 +25,7 @@ def run(options: argparse.Namespace) -> int:
     print(f"Saved failure: {case.summary}")
     try:
         again = _operator_check(case, options) if case.op else _function_check(case, options)
-        inspect.signature(again).bind()
+        inspect.signature(again.func).bind(*again.args, **again.keywords)
     except TypeError as error:
         raise ValueError(f"{options.file} does not suit this kernel: {error}") from None
     try:
@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _operator_check(case: SavedCase, options: argparse.Namespace) -> Callable[[], Result]:
+def _operator_check(case: SavedCase, options: argparse.Namespace) -> partial[Result]:
     if options.kernel or options.reference:
         raise ValueError(f"this case runs the registered {case.op}; drop --kernel and --reference")
     try:
@@ -58,7 +58,7 @@ def _operator_check(case: SavedCase, options: argparse.Namespace) -> Callable[[]
     return partial(direction, trial, seed=case.seed, **keywords)
 
 
-def _function_check(case: SavedCase, options: argparse.Namespace) -> Callable[[], Result]:
+def _function_check(case: SavedCase, options: argparse.Namespace) -> partial[Result]:
     # A file never chooses what code runs, so the functions come from the command line alone.
     if not (options.kernel and options.reference):
         raise ValueError(

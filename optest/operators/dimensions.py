@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from optest_kernels.core.dtypes import FLOAT64, Array, Shape, is_floating
+from optest.checks.rounding import widen
+from optest_kernels.core.dtypes import Array, Shape, is_floating
 
 from .trial import Trial, as_tuple
 
@@ -95,9 +96,8 @@ def _is_planned(trial: Trial, *, with_values: bool = False) -> bool:
 
 
 def _reference(trial: Trial) -> tuple[Array, ...] | None:
-    wide = (x.astype(FLOAT64 if is_floating(x.dtype) else x.dtype) for x in trial.arrays)
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            return tuple(map(np.asarray, as_tuple(trial.reference(*wide))))
+            return tuple(map(np.asarray, as_tuple(trial.reference(*map(widen, trial.arrays)))))
     except Exception:  # a user's reference may refuse in any way it likes
         return None

@@ -6,9 +6,9 @@ It exposes mishandled tails, paths chosen by size, and narrow accumulators.
 import math
 from collections.abc import Iterator, Sequence
 
-import ml_dtypes
 import numpy as np
 
+from optest.checks.rounding import grid
 from optest_kernels.core.dtypes import FLOAT64, Array, Shape, is_floating
 
 from .dimensions import Dimension, accepts, answers, dimensions, resized, shapes_of, size_of
@@ -22,6 +22,7 @@ _BACKGROUND = (3, 5, 9, 17)  # for the other dimensions: odd, and as small as th
 _TARGET_ELEMENTS = 2**11  # of all inputs; a check of fewer is hardly quicker
 _MOST_ELEMENTS = 2**17  # of all inputs and outputs, which keeps the probe near a second at worst
 _HEADROOM = 16  # an answer must stay this far below the largest value of its dtype
+_INT8_MAX = 127  # a modulus that every integer dtype can hold
 _POOL = 1024  # given values that new ones are drawn from
 
 
@@ -75,7 +76,9 @@ def _filled(
     # If those are refused, the integers may be indices into an axis that has become shorter.
     shortest = min((n for shape in shapes for n in shape if n > 1), default=1)
     for bound in None, shortest, 1:
-        folded = [x % min(bound, 127) if bound and x.dtype.kind in "iu" else x for x in arrays]
+        folded = [
+            x % min(bound, _INT8_MAX) if bound and x.dtype.kind in "iu" else x for x in arrays
+        ]
         candidate = trial.with_arrays([np.asarray(x) for x in folded])
         if (outputs := answers(candidate)) is not None:
             small = _elements([*shapes, *(y.shape for y in outputs)]) <= _MOST_ELEMENTS
@@ -99,5 +102,5 @@ def _like(given: Array, shape: Shape, rng: np.random.Generator, same_sign: bool)
 
 def _fits(answer: Array, trial: Trial) -> bool:
     dtype = trial.variant.dtype
-    largest = float(ml_dtypes.finfo(dtype if is_floating(dtype) else FLOAT64).max)
+    largest = grid(dtype if is_floating(dtype) else FLOAT64).largest
     return bool((np.abs(answer) <= largest / _HEADROOM).all())

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import takewhile
 
 from .dimensions import Dimension, accepts, dimensions, resized, shapes_of, size_of
 from .trial import Trial
@@ -13,18 +15,13 @@ def shrink(trial: Trial, fails: Callable[[Trial], bool], seconds: float = SECOND
     """The last trial on which `fails` was true. Values are cropped, never changed."""
     deadline = time.monotonic() + seconds
     free = dimensions(trial)
-    stuck: set[Dimension] = set()
-    while remaining := [each for each in free if each not in stuck]:
+    before = None
+    while trial is not before:  # a smaller filter may allow a smaller image, so go round again
+        before = trial
         # The longest first, since that makes every later attempt cheaper.
-        dimension = max(remaining, key=lambda each: size_of(shapes_of(trial), each))
-        for smaller in _crops(trial, dimension):
-            if time.monotonic() > deadline:
-                return trial
-            if fails(smaller):
-                trial = smaller
-                break
-        else:
-            stuck.add(dimension)
+        for dimension in sorted(free, key=partial(size_of, shapes_of(trial)), reverse=True):
+            in_time = takewhile(lambda _: time.monotonic() < deadline, _crops(trial, dimension))
+            trial = next(filter(fails, in_time), trial)
     return trial
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from optest.checks.failure import CheckFailure, VacuousCheckWarning
-from optest.checks.subject import Result
+from optest.checks.result import Result
 from optest.failures import keeping
 from optest.failures.saved_case import SavedCase
 from optest_kernels.core.errors import UnsupportedError

@@ -2,11 +2,11 @@
 
 import math
 
-import ml_dtypes
 import numpy as np
 
 from optest_kernels.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, is_floating
 
+from ..rounding import grid, ulp
 from .evidence import Evidence, Finding, nearly_all, rms
 from .movement import misplaced
 
@@ -14,6 +14,7 @@ _FEWEST_TO_FIT = 3  # distinct values; one parameter fits any one, and two often
 _FEWEST_FOR_BITS = 12  # distinct values; each has even odds of rounding toward zero by itself
 _GOOD_FIT = 0.25  # of the error, left unexplained; rounding leaves 0.1 of an error of 4 roundoffs
 _NOISE = 0.05  # of the values' size; rounding in bfloat16 seldom adds up to more
+_EXACT = 1e-9  # a fitted factor is never trusted further than this
 _NARROW = (BFLOAT16, FLOAT16, FLOAT32)
 
 
@@ -53,7 +54,7 @@ def _not_finite(e: Evidence) -> Finding | None:
 def _zero(e: Evidence) -> Finding | None:
     if not nearly_all(e.actual == 0):
         return None
-    if is_floating(e.dtype) and nearly_all(np.abs(e.expected) < ml_dtypes.finfo(e.dtype).tiny):
+    if is_floating(e.dtype) and nearly_all(np.abs(e.expected) < grid(e.dtype).smallest_normal):
         return Finding("zero where a subnormal is expected", "subnormals are flushed to zero")
     return Finding("zero")
 
@@ -69,8 +70,8 @@ def _truncated(e: Evidence) -> Finding | None:
     bits = e.actual.astype(e.dtype).view(f"u{e.dtype.itemsize}")
     used = int(np.bitwise_or.reduce(bits))
     lost = (used & -used).bit_length() - 1  # low bits that are zero in every value
-    step = np.abs(np.spacing(e.actual.astype(e.dtype)).astype(float)) * 2.0**lost
-    if lost >= ml_dtypes.finfo(e.dtype).nmant or not nearly_all(shortfall <= step):
+    step = ulp(e.actual, e.dtype) * 2.0**lost
+    if not nearly_all((shortfall <= step) & (step < np.abs(e.actual))):
         return None
     return _truncation(f"with the low {lost} bits lost" if lost else f"to {e.dtype}")
 
@@ -86,7 +87,7 @@ def _stalled(e: Evidence) -> Finding | None:
         return None
     total = float(np.median(np.abs(e.actual)))
     for dtype in _NARROW:
-        if total == 2.0 ** (ml_dtypes.finfo(dtype).nmant + 1):
+        if total == 1 / grid(dtype).roundoff:
             text = f"stuck at {total:,.0f}, where a {dtype} sum of ones stops growing"
             return Finding(text, f"a narrow accumulator: the sum is kept in {dtype}")
     return None
@@ -111,13 +112,13 @@ def _constant(e: Evidence) -> Finding | None:
 
 def _factor(e: Evidence) -> Finding | None:
     factor = float(np.median(e.actual / e.expected))
-    if not _fits(e, factor * e.expected) or rms(e.error - e.error.mean()) < rms(
-        e.actual - factor * e.expected
-    ):
+    residual = rms(e.actual - factor * e.expected)
+    # Where the expected values are all alike, an offset may fit better.
+    if not _fits(e, factor * e.expected) or np.std(e.error) < residual:
         return None
-    spread = rms(e.actual - factor * e.expected) / rms(e.expected)
+    spread = residual / rms(e.expected)
     shown = f"1{factor - 1:+.3g}" if abs(factor - 1) < 1e-3 else f"{factor:.5g}"
-    cause = _meaning(factor, max(spread, 1e-9), e.wrong.shape)
+    cause = _meaning(factor, max(spread, _EXACT), e.wrong.shape)
     return Finding(f"a constant factor: {shown} times the expected value", cause)
 
 
@@ -146,7 +147,7 @@ def _noise(e: Evidence) -> Finding | None:
     if not _GOOD_FIT < np.mean(e.error > 0) < 1 - _GOOD_FIT:
         return None
     size = rms(e.error) / rms(e.expected)
-    roundoffs = 2 * size / float(ml_dtypes.finfo(e.dtype).eps)
+    roundoffs = size / grid(e.dtype).roundoff
     return Finding(
         f"small errors of both signs, about {size:.1g} of the values ({roundoffs:,.0f} roundoffs"
         f" of {e.dtype}), as from a narrower accumulator, an approximation or cancellation"

@@ -12,6 +12,7 @@ from .evidence import Evidence, Finding, nearly_all
 _SHIFTS = (1, -1, 2, -2, 3, -3, 4, -4)
 _FEWEST = 4  # distinct values that must reappear elsewhere; fewer do so by chance
 _MUCH_CLOSER = 0.1  # of the error; neighbours in smooth data are close anyway
+_MOSTLY = 0.5  # of the wrong elements must have a source inside the array
 _MOST_AXES_PERMUTED = 5  # 120 orders
 _STRIDES = "strides are ignored, or axes are taken in the wrong order"
 
@@ -22,6 +23,8 @@ def misplaced(e: Evidence) -> Finding | None:
         inside = np.all(
             [(at >= 0) & (at < n) for at, n in zip(source, e.wrong.shape, strict=True)], 0
         )
+        if inside.mean() < _MOSTLY:
+            continue
         there = e.all_expected[tuple(at[inside] for at in source)].astype(FLOAT64)
         gap = np.abs(e.actual[inside] - there)
         explained = gap <= _MUCH_CLOSER * np.abs(e.error[inside])
