@@ -136,7 +136,8 @@ def _surroundings(array: Host) -> tuple[Host, int]:
         base = getattr(base, "base", None)
     (low, high), (floor, ceiling) = byte_bounds(array), byte_bounds(owner)
     before = max(0, min(low - floor, _MARGIN + low % _ALIGNMENT)) // array.itemsize
-    after = max(0, min(ceiling - high, _MARGIN)) // array.itemsize
+    # A kernel that takes a broadcast array for dense reads that much further.
+    after = max(0, min(ceiling - high, _MARGIN + array.nbytes)) // array.itemsize
     start, stop = low - before * array.itemsize, high + after * array.itemsize
     return _vector(start, stop, array), (array.ctypes.data - start) // array.itemsize
 

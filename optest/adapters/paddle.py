@@ -8,23 +8,20 @@ import importlib.util
 from collections.abc import Callable
 from typing import Any
 
-from optest_kernels.core.dtypes import BOOL, FLOATS, INT32, INT64, INTEGERS
+from optest_kernels.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, FLOATS, INT32, INT64, INTEGERS
 from optest_kernels.core.kernel import Variant
 
 from . import paddle_kernels
 from .crossing import Crossing
 
-_WIDE_FLOATS = FLOATS[:2]
-_DTYPES = (
-    dict.fromkeys(paddle_kernels.OPERATORS, _WIDE_FLOATS)
-    | {
-        "cast": (*FLOATS, *INTEGERS[:5], BOOL),  # NumPy's wider unsigned types do not cross
-        "elementwise_add": (*_WIDE_FLOATS, INT32, INT64),
-        "mean": (*_WIDE_FLOATS, INT32, INT64),
-        "pool2d": FLOATS[:3],
-        "scale": (*FLOATS, INT32, INT64),
-    }
-)
+_WIDE_FLOATS = (FLOAT64, FLOAT32)  # what an operator has unless it is listed
+_DTYPES = {
+    "cast": (*FLOATS, *INTEGERS[:5], BOOL),  # NumPy's wider unsigned types do not cross
+    "elementwise_add": (*_WIDE_FLOATS, INT32, INT64),
+    "pool2d": (*_WIDE_FLOATS, FLOAT16),
+    "reduce_mean": (*_WIDE_FLOATS, INT32, INT64),
+    "scale": (*FLOATS, INT32, INT64),
+}
 
 
 def _missing() -> str | None:
@@ -43,6 +40,6 @@ def _on_cpu(kernel: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-for _op, _dtypes in _DTYPES.items():
-    _variants = [Variant("cpu", "paddle", dtype) for dtype in _dtypes]
+for _op in paddle_kernels.OPERATORS:
+    _variants = [Variant("cpu", "paddle", dtype) for dtype in _DTYPES.get(_op, _WIDE_FLOATS)]
     paddle_kernels.register(_op, _variants, wrap=_on_cpu, missing=_missing)
