@@ -10,10 +10,9 @@ A kernel describes its arrays, asks for a primitive, and runs it:
 from .constants import Algorithm, Arg, Normalization, Prop
 from .layout import Layout, Tensor
 from .library import missing
-from .primitives import CACHE_CAPACITY, Primitive, primitive, recording, reorder
+from .primitives import Primitive, primitive, recording, reorder
 
 __all__ = [
-    "CACHE_CAPACITY",
     "Algorithm",
     "Arg",
     "Layout",

@@ -30,7 +30,6 @@ class Prop(IntEnum):
     TRAINING = 64
     INFERENCE = 96
     BACKWARD = 128
-    BACKWARD_DATA = 160
 
 
 class Algorithm(IntEnum):
@@ -57,7 +56,6 @@ class Arg(IntEnum):
     SRC = 1
     DST = 17
     WEIGHTS = 33
-    BIAS = 41
     MEAN = 49
     VARIANCE = 50
     SCALE = 51

@@ -8,10 +8,10 @@ import numpy as np
 
 from ...core.dtypes import FLOAT32, Array, DType, Shape
 from ...core.errors import UnsupportedError
+from ..alignment import aligned_empty
 from . import library
 from .constants import ANY_FORMAT, DATA_TYPES, MAX_AXES
 
-_ALIGNMENT = 64  # a cache line, so that no vector load straddles two
 _LARGEST_SIZE = 2**31 - 1  # oneDNN's kernels hold sizes, strides and paddings in C ints
 
 
@@ -36,12 +36,6 @@ class Tensor(NamedTuple):
         """A dense batch whose `shape` is given as (N, C, H, W) in either layout."""
         return cls.dense(shape, (0, 2, 3, 1) if channels_last else None)
 
-    @classmethod
-    def of(cls, array: Array) -> "Tensor":
-        """An array or a view just as it is. Its strides must be positive."""
-        strides = tuple(stride // array.itemsize for stride in array.strides)
-        return cls(array.shape, strides, array.dtype)
-
     def describe(self) -> library.Handle:
         head = (len(self.shape), dims(self.shape), DATA_TYPES[self.dtype])
         if self.strides is None:
@@ -62,8 +56,7 @@ class Layout:
 
     def empty(self) -> Array:
         """Uninitialised bytes that can hold an array in this layout."""
-        buffer = np.empty(self.nbytes + _ALIGNMENT, np.uint8)
-        return buffer[-buffer.ctypes.data % _ALIGNMENT :][: self.nbytes]
+        return aligned_empty((self.nbytes,), np.dtype(np.uint8))
 
     def __eq__(self, other: object) -> bool:
         equal = library.dnnl().dnnl_memory_desc_equal

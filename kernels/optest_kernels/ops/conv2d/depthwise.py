@@ -7,8 +7,8 @@ from ...backends.cpu import LANES, Buffer, fma, load, splat
 from ...backends.products import widened
 from ...core.dtypes import Array
 from .epilogue import Epilogue, Steps, finish
+from .geometry import Geometry
 from .op import ConvPlan
-from .panels import Geometry
 from .weights import Weights
 
 

@@ -7,32 +7,42 @@ from ...backends import onednn
 from ...backends.onednn import Algorithm, Arg, Primitive, Prop, Tensor
 from ...backends.products import widened
 from ...core.dtypes import Array
-from .op import ConvPlan, Pair
+from .op import CACHED_PLANS, ConvPlan, Pair
 from .weights import Weights
 
 _BLOCK = 16  # oneDNN's own layouts round the channels up to a multiple of at most this
 _DIRECT = Algorithm.CONVOLUTION_DIRECT
-ANY = {False: True, True: False}
 
 
 class _Problem(NamedTuple):
+    """The arrays as we hold them, and as we ask for them: the layout may be left to oneDNN."""
+
     x: Tensor
     filter: Tensor
     out: Tensor
-    wanted: tuple[Tensor, Tensor, Tensor]  # the same three, with the layouts left to oneDNN open
+    asked: tuple[Tensor, Tensor, Tensor]
     geometry: tuple[Pair, Pair, Pair, Pair]
 
+    def forward(self, prop: Prop) -> Primitive:
+        x, filter, out = self.asked
+        parameters = prop, _DIRECT, x, filter, None, out, *self.geometry
+        return onednn.primitive("convolution_forward", *parameters)
 
-def scratch_per_pixel(plan: ConvPlan) -> int:
-    if plan.channels_last:
+    def backward(self, kind: str, *tensors: Tensor | None) -> Primitive:
+        parameters = _DIRECT, *tensors, *self.geometry, self.forward(Prop.TRAINING)
+        return onednn.primitive(f"convolution_backward_{kind}", *parameters)
+
+
+def scratch_per_pixel(plan: ConvPlan, backward: bool) -> int:
+    if not _prefers_blocks(plan, backward):
         return 0
     blocked = plan.inputs_per_pixel * (plan.in_channels + _BLOCK) // max(plan.in_channels, 1)
     return blocked + plan.out_channels + _BLOCK
 
 
 def convolve(plan: ConvPlan, x: Array, weights: Weights, out: Array) -> None:
-    problem = _describe(plan)
-    primitive = _forward(problem, Prop.INFERENCE)
+    problem = _describe(plan, backward=False)
+    primitive = problem.forward(Prop.INFERENCE)
     inputs = {
         Arg.SRC: _arranged(primitive, Arg.SRC, x, problem.x),
         Arg.WEIGHTS: _packed(primitive, weights, problem.filter),
@@ -41,10 +51,8 @@ def convolve(plan: ConvPlan, x: Array, weights: Weights, out: Array) -> None:
 
 
 def input_gradient(plan: ConvPlan, dy: Array, weights: Weights, dx: Array) -> None:
-    problem = _describe(plan)
-    hint = _forward(problem, Prop.TRAINING)
-    kind = "convolution_backward_data"
-    primitive = onednn.primitive(kind, _DIRECT, *problem.wanted, *problem.geometry, hint)
+    problem = _describe(plan, backward=True)
+    primitive = problem.backward("data", *problem.asked)
     inputs = {
         Arg.DIFF_DST: _arranged(primitive, Arg.DIFF_DST, dy, problem.out),
         Arg.WEIGHTS: _packed(primitive, weights, problem.filter),
@@ -53,11 +61,8 @@ def input_gradient(plan: ConvPlan, dy: Array, weights: Weights, dx: Array) -> No
 
 
 def filter_gradient(plan: ConvPlan, dy: Array, x: Array, dw: Array) -> None:
-    problem = _describe(plan)
-    hint = _forward(problem, Prop.TRAINING)
-    tensors = *problem.wanted[:2], None, problem.wanted[2]
-    kind = "convolution_backward_weights"
-    primitive = onednn.primitive(kind, _DIRECT, *tensors, *problem.geometry, hint)
+    problem = _describe(plan, backward=True)
+    primitive = problem.backward("weights", *problem.asked[:2], None, problem.asked[2])
     inputs = {
         Arg.SRC: _arranged(primitive, Arg.SRC, x, problem.x),
         Arg.DIFF_DST: _arranged(primitive, Arg.DIFF_DST, dy, problem.out),
@@ -65,26 +70,24 @@ def filter_gradient(plan: ConvPlan, dy: Array, x: Array, dw: Array) -> None:
     _run(primitive, inputs, Arg.DIFF_WEIGHTS, dw, problem.filter)
 
 
-@functools.lru_cache(maxsize=onednn.CACHE_CAPACITY)
-def _describe(plan: ConvPlan) -> _Problem:
+def _prefers_blocks(plan: ConvPlan, backward: bool) -> bool:
+    """Whether copies in oneDNN's blocked layouts repay their cost; if not, it reads NHWC as is."""
+    return not plan.channels_last or (backward and plan.window != (1, 1) and plan.groups == 1)
+
+
+@functools.lru_cache(CACHED_PLANS)
+def _describe(plan: ConvPlan, *, backward: bool) -> _Problem:
     x = Tensor.image((plan.batch, plan.in_channels, *plan.in_size), plan.channels_last)
     out = Tensor.image((plan.batch, plan.out_channels, *plan.out_size), plan.channels_last)
     groups = (plan.groups,) if plan.groups > 1 else ()
     channels = plan.out_channels // plan.groups, plan.in_channels // plan.groups
     filter = Tensor.dense((*groups, *channels, *plan.window))
-    # Its fast kernels read NHWC as it is. For NCHW, blocked copies beat its im2col fallback.
-    wanted_x, wanted_out = (
-        (Tensor(x.shape), Tensor(out.shape)) if ANY[plan.channels_last] else (x, out)
-    )
+    asked = x, Tensor(filter.shape), out
+    if _prefers_blocks(plan, backward):
+        asked = Tensor(x.shape), Tensor(filter.shape), Tensor(out.shape)
     gaps = plan.dilations[0] - 1, plan.dilations[1] - 1  # oneDNN counts dilation from 0
     top, bottom, left, right = plan.paddings
-    geometry = plan.strides, gaps, (top, left), (bottom, right)
-    return _Problem(x, filter, out, (wanted_x, Tensor(filter.shape), wanted_out), geometry)
-
-
-def _forward(problem: _Problem, prop: Prop) -> Primitive:
-    tensors = *problem.wanted[:2], None, problem.wanted[2]
-    return onednn.primitive("convolution_forward", prop, _DIRECT, *tensors, *problem.geometry)
+    return _Problem(x, filter, out, asked, (plan.strides, gaps, (top, left), (bottom, right)))
 
 
 def _packed(primitive: Primitive, weights: Weights, tensor: Tensor) -> Array:

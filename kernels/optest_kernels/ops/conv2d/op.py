@@ -13,6 +13,7 @@ from ...core.op import Plan
 __all__ = ["conv2d", "conv2d_grad"]
 
 Pair = tuple[int, int]  # (height, width)
+CACHED_PLANS = 1024  # for what kernels derive from a plan: many networks' worth of layers
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,11 @@ class ConvPlan(Plan):
     def pixels(self) -> int:
         """The number of window positions in the whole batch."""
         return self.batch * self.out_size[0] * self.out_size[1]
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each window is one pixel, and each pixel one window."""
+        return self.window == self.strides == (1, 1) and not any(self.paddings)
 
     @property
     def inputs_per_pixel(self) -> int:

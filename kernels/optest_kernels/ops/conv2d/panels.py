@@ -1,56 +1,31 @@
 """The matrix product at the heart of our own NHWC kernels, and the filter layout that it reads.
 
 Filters are packed in panels of 16, interleaved so that one step of the sum loads two vectors.
-Six pixels times one panel makes twelve vectors of sums, which stay in AVX2's 16 registers.
+A strip of six pixels times a panel makes twelve vectors of sums, which fit AVX2's 16 registers.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
-import numpy as np
+import numba
 
 from ...backends import cpu
+from ...backends.alignment import aligned_empty
 from ...backends.cpu import LANES, Buffer, Vector, fma, load, prefetch, splat, store
-from ...core.dtypes import FLOAT32, Array, DType, Shape
-from .op import ConvPlan
+from ...backends.cpu.primitives import primitive
+from ...core.dtypes import FLOAT32, Array, Shape
 
-STRIP = 6  # pixels
+STRIP = 6  # rows of the left side; a short strip has one fewer
 PANEL = 2 * LANES  # filters
 LINE = 16  # float32 elements in a cache line
+AHEAD = 4  # elements prefetched for each step of a sum: about what memory gives one core
+EXACT_ROWS = (STRIP - 1) * (STRIP - 2)  # from here up, whole and short strips fill any block
+_TASKS_PER_THREAD = 2  # at least, so that a thread which is held up can be helped
 
 
-class Geometry(NamedTuple):
-    """A ConvPlan in the flat form that compiled code takes."""
-
-    batch: int
-    channels: int
-    filters: int
-    height: int
-    width: int
-    out_height: int
-    out_width: int
-    window_height: int
-    window_width: int
-    stride_y: int
-    stride_x: int
-    dilation_y: int
-    dilation_x: int
-    top: int
-    left: int
-
-    @classmethod
-    def of(cls, plan: ConvPlan) -> "Geometry":
-        counts = plan.batch, plan.in_channels, plan.out_channels
-        pairs = *plan.in_size, *plan.out_size, *plan.window, *plan.strides, *plan.dilations
-        return cls(*counts, *pairs, plan.paddings[0], plan.paddings[2])
-
-
-def empty_panels(filters: int, shape: Shape, dtype: DType = FLOAT32) -> Array:
-    """(panels, *shape, PANEL), starting on a cache line so that no load straddles two."""
-    whole = (-(-filters // PANEL), *shape, PANEL)
-    line = LINE * FLOAT32.itemsize
-    size = int(np.prod(whole)) * dtype.itemsize
-    raw = np.empty(size + line, np.uint8)
-    return raw[-raw.ctypes.data % line :][:size].view(dtype).reshape(whole)
+def empty_panels(filters: int, shape: Shape) -> Array:
+    """(panels, *shape, PANEL)."""
+    return aligned_empty((-(-filters // PANEL), *shape, PANEL), FLOAT32)
 
 
 def pack(filter: Array) -> Array:
@@ -67,35 +42,88 @@ def _pack(
 ) -> None:
     depth = channels * taps
     for panel in range(start, stop):
-        source, lanes = filter + panel * PANEL * depth, filters - panel * PANEL
+        lanes = filters - panel * PANEL
         for channel in range(channels):
             for tap in range(taps):
+                source = filter + panel * PANEL * depth + channel * taps + tap
                 target = panels + (panel * depth + tap * channels + channel) * PANEL
                 for lane in range(PANEL):
-                    target[lane] = (
-                        source[lane * depth + channel * taps + tap] if lane < lanes else 0
-                    )
+                    target[lane] = source[lane * depth] if lane < lanes else 0
+
+
+class Blocks(NamedTuple):
+    """A product cut into tasks: `down` blocks of its rows times `across` blocks of its panels."""
+
+    rows: int
+    panels: int
+    down: int
+    across: int
+    stride: int  # between the rows of a block in scratch memory
+
+    @classmethod
+    def cut(cls, rows: int, most_rows: int, depth: int, filters: int) -> "Blocks":
+        """Even blocks, as many for each thread. Cutting across repeats work, so it comes last."""
+        share, panels = numba.config.NUMBA_NUM_THREADS * _TASKS_PER_THREAD, -(-filters // PANEL)
+        down, across = -(-rows // most_rows), 1
+        if down >= share:
+            down += -down % share
+        else:
+            across = min(share // math.gcd(down, share), panels)
+        # Room to overrun by a vector, and an odd number of lines, so that rows share no cache set.
+        return cls(rows, panels, down, across, -(-(depth + LANES) // LINE) * LINE | LINE)
+
+    @property
+    def tasks(self) -> int:
+        return self.down * self.across
+
+    @property
+    def held_rows(self) -> int:
+        """The most that a block holds, with those that a strip may read past its end."""
+        return -(-self.rows // self.down) + STRIP
+
+
+@cpu.helper
+def task_ranges(blocks: Blocks, task: int, filters: int) -> tuple[int, int, int, int]:
+    """A task's first row, its number of rows, its first filter and the end of its filters."""
+    i, j = divmod(task, blocks.across)
+    first, stop = blocks.rows * i // blocks.down, blocks.rows * (i + 1) // blocks.down
+    left, right = blocks.panels * j // blocks.across, blocks.panels * (j + 1) // blocks.across
+    return first, stop - first, left * PANEL, min(right * PANEL, filters)
+
+
+@cpu.helper
+def strip_height(remaining: int) -> int:
+    """Whole strips, until short ones fill the rest exactly: a 7x7 image wastes no row."""
+    short = STRIP - 1
+    return min(remaining, STRIP if remaining % short or remaining > short * short else short)
+
+
+@cpu.helper
+def rows_read(rows: int) -> int:
+    """How far the strips of a block may read. Stale subnormals there would slow them down."""
+    return rows if rows >= EXACT_ROWS else rows + STRIP - 2
 
 
 @cpu.helper
 def multiply_strip(
-    rows: Buffer, stride: int, panel: Buffer, depth: int, sums: Buffer, ahead: Buffer, step: int
+    strip: Buffer, stride: int, rows: int, panel: Buffer, depth: int, sums: Buffer, ahead: Buffer
 ) -> None:
-    """sums[STRIP, PANEL] = rows[STRIP, depth] @ panel[depth, PANEL].
+    """sums[rows, PANEL] = strip[rows, depth] @ panel[depth, PANEL], for a short strip at least.
 
-    On the way it prefetches ahead[:depth * step], so that weights arrive from memory while the
-    multipliers are busy.
+    It prefetches ahead[: AHEAD * depth], which then arrives while the multipliers are busy.
     """
+    keep_out_of_line()
     s0 = s1 = s2 = s3 = s4 = s5 = splat(0, sums), splat(0, sums)
     for k in range(depth):
         weights = load(panel, k * PANEL), load(panel, k * PANEL + LANES)
-        prefetch(ahead, k * step)
-        s0 = _add_products(s0, weights, rows[k])
-        s1 = _add_products(s1, weights, rows[k + stride])
-        s2 = _add_products(s2, weights, rows[k + 2 * stride])
-        s3 = _add_products(s3, weights, rows[k + 3 * stride])
-        s4 = _add_products(s4, weights, rows[k + 4 * stride])
-        s5 = _add_products(s5, weights, rows[k + 5 * stride])
+        prefetch(ahead, k * AHEAD)
+        s0 = _add_products(s0, weights, strip[k])
+        s1 = _add_products(s1, weights, strip[k + stride])
+        s2 = _add_products(s2, weights, strip[k + 2 * stride])
+        s3 = _add_products(s3, weights, strip[k + 3 * stride])
+        s4 = _add_products(s4, weights, strip[k + 4 * stride])
+        if rows == STRIP:  # the compiler makes one loop for each answer
+            s5 = _add_products(s5, weights, strip[k + 5 * stride])
     _store_pair(sums, 0, s0)
     _store_pair(sums, PANEL, s1)
     _store_pair(sums, 2 * PANEL, s2)
@@ -117,25 +145,14 @@ def _store_pair(target: Buffer, at: int, pair: tuple[Vector, Vector]) -> None:
     store(target, at + LANES, pair[1])
 
 
-class Blocks(NamedTuple):
-    """How a product is cut into tasks: `rows` of the left side times `panels` of filters."""
-
-    rows: int
-    panels: int
-    per_row_block: int  # tasks
-    tasks: int
+@primitive(lambda: numba.types.none)
+def keep_out_of_line(builder: Any, result: Any) -> None:
+    """keep_out_of_line(): inlined, a hot loop shares registers with its caller, and spills."""
+    builder.function.attributes.discard("alwaysinline")
+    builder.function.attributes.add("noinline")
 
 
-TASKS_PER_THREAD = 4
-
-
-def cut(rows: int, most_rows: int, panels: int, threads: int) -> Blocks:
-    """Even blocks of whole strips, cut between panels too if the threads would go short."""
-    strips = -(-rows // STRIP)
-    row_blocks = -(-strips // max(most_rows // STRIP, 1))
-    block_strips = -(-strips // row_blocks)
-    row_blocks = -(-strips // block_strips)
-    wanted = 1 if threads == 1 else -(-threads * TASKS_PER_THREAD // row_blocks)
-    block_panels = -(-panels // wanted)
-    per_row_block = -(-panels // block_panels)
-    return Blocks(block_strips * STRIP, block_panels, per_row_block, row_blocks * per_row_block)
+@primitive(lambda buffer, like: like)
+def retyped(builder: Any, result: Any, buffer: Any, like: Any) -> Any:
+    """retyped(buffer, like): the same address, as a buffer of the other's dtype."""
+    return builder.bitcast(buffer.value, like.value.type)

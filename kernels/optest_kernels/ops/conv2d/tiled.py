@@ -10,15 +10,17 @@ from ...core.dtypes import Array, accumulator
 from . import tiles
 from .epilogue import Epilogue, apply
 from .op import ConvPlan
+from .tiles import Tile
 from .weights import Weights
 
 _TILE = 2**24  # bytes for one tile's temporaries: well under 64 MB, and within most L3 caches
+_UNSTAGED_TILE = 2**28  # bytes; a library is never handed sizes near the end of its 32-bit indices
 
 
 class Engine(Protocol):
     """Its arrays are dense, not empty, and float32 or float64."""
 
-    def scratch_per_pixel(self, plan: ConvPlan) -> int:
+    def scratch_per_pixel(self, plan: ConvPlan, backward: bool) -> int:
         """The elements that it allocates for each window position."""
 
     def convolve(self, plan: ConvPlan, x: Array, weights: Weights, out: Array) -> None: ...
@@ -32,7 +34,8 @@ def forward(
     engine: Engine, plan: ConvPlan, x: Array, filter: Array, epilogue: Epilogue, out: Array
 ) -> None:
     weights = Weights.of(filter)
-    for tile in _split(engine, plan):
+    pixels = _tile_pixels(plan, engine.scratch_per_pixel(plan, False), not epilogue.is_empty)
+    for tile in tiles.split(plan, pixels):
         source, target = x[tile.inputs], out[tile.outputs]
         in_place = _is_ready(target) and epilogue.residual is None
         sums = target if in_place else _wide_like(target)
@@ -50,12 +53,17 @@ def backward(
     if not (x.size and filter.size):
         dx[...] = dw[...] = 0
         return
-    _input_gradient(engine, plan, grad_out, Weights.of(filter), dx)
-    _filter_gradient(engine, plan, grad_out, x, dw)
+    pixels = _tile_pixels(plan, engine.scratch_per_pixel(plan, True), has_epilogue=False)
+    _input_gradient(
+        engine, tiles.split(plan, pixels, overlap=True), grad_out, Weights.of(filter), dx
+    )
+    _filter_gradient(engine, tiles.split(plan, min(pixels, LONGEST_SUM)), grad_out, x, dw)
 
 
-def _input_gradient(engine: Engine, plan: ConvPlan, dy: Array, weights: Weights, dx: Array) -> None:
-    for tile in _split(engine, plan, overlap=True):
+def _input_gradient(
+    engine: Engine, parts: Iterator[Tile], dy: Array, weights: Weights, dx: Array
+) -> None:
+    for tile in parts:
         covered, target = dx[tile.inputs], dx[tile.owned]
         if not target.size:
             continue
@@ -66,14 +74,14 @@ def _input_gradient(engine: Engine, plan: ConvPlan, dy: Array, weights: Weights,
             assign(target, sums[tile.owned_within])
 
 
-def _filter_gradient(engine: Engine, plan: ConvPlan, dy: Array, x: Array, dw: Array) -> None:
+def _filter_gradient(engine: Engine, parts: Iterator[Tile], dy: Array, x: Array, dw: Array) -> None:
     part = dw if _is_ready(dw) else _wide_like(dw)
     total = None
-    for tile in _split(engine, plan, longest=LONGEST_SUM):
+    for tile in parts:
         if not (source := x[tile.inputs]).size:
             continue
         engine.filter_gradient(tile.plan, _ready(dy[tile.outputs]), _ready(source), part)
-        if tile.plan is plan:
+        if tile.is_whole:
             total = part
         elif total is None:
             total = part.astype(np.float64)  # so that no number of tiles can stall the sum
@@ -84,12 +92,16 @@ def _filter_gradient(engine: Engine, plan: ConvPlan, dy: Array, x: Array, dw: Ar
         assign(dw, total)
 
 
-def _split(
-    engine: Engine, plan: ConvPlan, *, overlap: bool = False, longest: int = _TILE
-) -> Iterator[tiles.Tile]:
-    per_pixel = plan.inputs_per_pixel + plan.out_channels + engine.scratch_per_pixel(plan)
-    fitting = _TILE // (per_pixel * accumulator(plan.outputs[0].dtype).itemsize)
-    return tiles.split(plan, min(fitting, longest), overlap=overlap)
+def _tile_pixels(plan: ConvPlan, scratch: int, has_epilogue: bool) -> int:
+    """The most window positions in a tile."""
+    dtype = plan.outputs[0].dtype
+    itemsize, operands = accumulator(dtype).itemsize, plan.inputs_per_pixel + plan.out_channels
+    if dtype == accumulator(dtype) and not has_epilogue:
+        # Whole images are used where they lie, so only the engine's own memory counts.
+        pixels = min(_TILE // max(scratch, 1), _UNSTAGED_TILE // operands) // itemsize
+        if plan.out_size[0] * plan.out_size[1] <= min(pixels, LONGEST_SUM):
+            return pixels
+    return _TILE // ((operands + scratch) * itemsize)
 
 
 def _is_ready(array: Array) -> bool:

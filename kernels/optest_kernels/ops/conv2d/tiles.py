@@ -19,6 +19,10 @@ class Tile(NamedTuple):
     owned: Index  # the part of x that is this tile's and no other's
     owned_within: Index  # the same part, as an index into x[inputs]
 
+    @property
+    def is_whole(self) -> bool:
+        return not self.outputs
+
 
 class _Stretch(NamedTuple):
     """A tile along one axis."""

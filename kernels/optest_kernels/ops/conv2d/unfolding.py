@@ -14,8 +14,8 @@ from .op import ConvPlan
 from .weights import Weights
 
 
-def scratch_per_pixel(plan: ConvPlan) -> int:
-    return plan.groups * plan.depth
+def scratch_per_pixel(plan: ConvPlan, backward: bool) -> int:
+    return 0 if plan.is_pointwise else plan.groups * plan.depth
 
 
 def convolve(plan: ConvPlan, x: Array, weights: Weights, out: Array) -> None:
@@ -24,7 +24,7 @@ def convolve(plan: ConvPlan, x: Array, weights: Weights, out: Array) -> None:
 
 def input_gradient(plan: ConvPlan, dy: Array, weights: Weights, dx: Array) -> None:
     factors = _matrices(plan, dy), _filter_matrices(plan, weights)
-    if _is_pointwise(plan):
+    if plan.is_pointwise:
         multiply(*factors, _matrices(plan, dx))
         return
     matrices, windows = _empty_windows(plan, dx)
@@ -61,13 +61,8 @@ def _filter_matrices(plan: ConvPlan, weights: Weights) -> Array:
     return arranged.reshape(1, plan.groups, -1, plan.depth)
 
 
-def _is_pointwise(plan: ConvPlan) -> bool:
-    """Whether the images are their own unfolded form."""
-    return plan.window == plan.strides == (1, 1) and not any(plan.paddings)
-
-
 def _unfold(plan: ConvPlan, x: Array) -> Array:
-    if _is_pointwise(plan):
+    if plan.is_pointwise:
         return _matrices(plan, x)
     matrices, windows = _empty_windows(plan, x)
     if any(plan.paddings):

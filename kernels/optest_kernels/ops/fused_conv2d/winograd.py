@@ -1,29 +1,47 @@
 """Winograd's F(2x2, 3x3) for NHWC: 16 products in place of 36 for each 2x2 tile of outputs.
 
-Each output still depends on its own window alone, and the transforms only add and halve, so the
-error stays close to a direct sum's. Larger tiles have neither property.
+A tile's 4x4 patch of inputs and each filter are transformed to 16 points. Every point is then one
+matrix product over the channels, and the 16 sums are transformed back. An output still depends on
+its own window alone, and the transforms only add and halve, so the error stays close to that of a
+direct sum. Larger tiles have neither property.
 """
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...backends import cpu
-from ...backends.cpu import LANES, Buffer, Vector, load, prefetch, splat, store
+from ...backends.cpu import LANES, Buffer, Vector, load, splat, store
+from ...backends.products import widened
 from ...core.dtypes import FLOAT32, Array
 from ..conv2d.epilogue import Epilogue, Steps, finish
-from ..conv2d.op import ConvPlan
-from ..conv2d.panels import LINE, PANEL, STRIP, Blocks, Geometry, cut, empty_panels, multiply_strip
+from ..conv2d.geometry import Geometry
+from ..conv2d.op import CACHED_PLANS, ConvPlan
+from ..conv2d.panels import (
+    AHEAD,
+    PANEL,
+    STRIP,
+    Blocks,
+    empty_panels,
+    keep_out_of_line,
+    multiply_strip,
+    retyped,
+    rows_read,
+    strip_height,
+    task_ranges,
+)
 
-_SIDE = 4  # of the input patch behind a tile
+_SIDE = 4  # of a patch
 _POINTS = _SIDE * _SIDE
 _FILTER_TRANSFORM = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
-_FEWEST_CHANNELS = 16
-BLOCK = 2**16
-FEWEST = 24
-MOST = 48
+_FEWEST_CHANNELS = 16  # with fewer, the transforms cost more than they save
+# Tiles in a block: few while the points and weights can all stay in L2, else enough to hide the
+# fetching of the weights.
+_SHALLOW, _SHALLOW_BLOCK, _DEEP_BLOCK = 128, 30, 54
 
-Four = tuple[Vector, Vector, Vector, Vector]
+Place = tuple[int, int, int]  # the image, row and column of a tile's first output
+Span = tuple[Buffer, int]  # a start and a length
 
 
 class Transformed(NamedTuple):
@@ -32,10 +50,10 @@ class Transformed(NamedTuple):
 
 
 def suits(plan: ConvPlan) -> bool:
-    """Whether the method applies, on images and channels enough to repay its transforms."""
-    applies = plan.window == (3, 3) and plan.strides == plan.dilations == (1, 1)
+    """Whether the method applies, to enough pixels and channels to repay its transforms."""
     return (
-        applies
+        plan.window == (3, 3)
+        and plan.strides == plan.dilations == (1, 1)
         and plan.in_channels % LANES == 0
         and plan.in_channels >= _FEWEST_CHANNELS
         and min(plan.out_size) >= _SIDE
@@ -45,19 +63,19 @@ def suits(plan: ConvPlan) -> bool:
 def transform(filter: Array) -> Transformed:
     filters, channels = filter.shape[:2]
     panels = empty_panels(filters, (_POINTS, channels))
-    both_axes = np.kron(_FILTER_TRANSFORM, _FILTER_TRANSFORM)
     panels[-1] = 0
+    both_axes = np.kron(_FILTER_TRANSFORM, _FILTER_TRANSFORM)
     with np.errstate(all="ignore"):
         for panel, first in zip(panels, range(0, filters, PANEL), strict=True):
-            taps = filter[first : first + PANEL].astype(np.float64).reshape(-1, channels, 9)
-            panel[..., : len(taps)] = (taps @ both_axes.T).T
-        # A point sums 4 inputs, and an output 9 points.
-        gain = 4 * np.maximum(9.0 * channels * np.maximum(panels.max(), -panels.min()), 1.0)
-    return Transformed(panels, float(np.finfo(FLOAT32).max / gain))
+            taps = widened(filter[first : first + PANEL]).reshape(-1, channels, 9)
+            panel[..., : len(taps)] = (taps @ both_axes.T).T  # in float64, so rounded once
+    # A point adds 4 inputs, and an output 9 points. A NaN here makes every input unsafe.
+    gain = 4 * np.maximum(9 * channels * float(np.maximum(panels.max(), -panels.min())), 1)
+    return Transformed(panels, float(np.finfo(FLOAT32).max) / float(gain))
 
 
 def is_safe(x: Array, filter: Transformed) -> bool:
-    """False if NaN, an infinity or an overflow could arise: differences would turn it into NaN."""
+    """Whether every intermediate stays finite. The differences would turn an infinity to NaN."""
     found = np.zeros(1, np.bool_)
     _find_unsafe.run(x.size, x.size, x, filter.largest_input, found)
     return not found[0]
@@ -73,82 +91,80 @@ def _find_unsafe(start: int, stop: int, x: Buffer, limit: float, found: Buffer) 
 
 
 def convolve(plan: ConvPlan, x: Array, filter: Transformed, epilogue: Epilogue, out: Array) -> None:
-    work = out.size * plan.depth // LANES
+    _convolve.run(*_schedule(plan), x, filter.panels, *epilogue.arguments(plan.out_channels, out))
+
+
+@functools.lru_cache(CACHED_PLANS)
+def _schedule(plan: ConvPlan) -> tuple[Any, ...]:
     tiles = plan.batch * -(-plan.out_size[0] // 2) * -(-plan.out_size[1] // 2)
-    most = min(max(BLOCK // (_POINTS * plan.in_channels), FEWEST), MOST)
-    blocks = cut(tiles, most, len(filter.panels), cpu.thread_count(work))
-    stride = (plan.in_channels + LINE - 1) // LINE * LINE | LINE
-    scratch = cpu.Scratch(_POINTS * (blocks.rows * (stride + PANEL) + 2 * LINE), FLOAT32)
-    arguments = epilogue.arguments(plan.out_channels, out)
-    _convolve.run(
-        blocks.tasks, work, x, filter.panels, Geometry.of(plan), blocks, stride, scratch, *arguments
-    )
+    most_tiles = _SHALLOW_BLOCK if plan.in_channels <= _SHALLOW else _DEEP_BLOCK
+    blocks = Blocks.cut(tiles, most_tiles, plan.in_channels, plan.out_channels)
+    held = blocks.held_rows | 1  # odd, so that the 16 planes share no cache set
+    scratch = cpu.Scratch(_POINTS * held * (PANEL + blocks.stride), FLOAT32)
+    work = plan.outputs[0].size * plan.depth // LANES
+    return blocks.tasks, work, Geometry.of(plan), blocks, held, scratch
 
 
 @cpu.kernel
 def _convolve(
     start: int,
     stop: int,
-    x: Buffer,
-    panels: Buffer,
     g: Geometry,
     blocks: Blocks,
-    stride: int,
+    held: int,
     scratch: Buffer,
+    x: Buffer,
+    panels: Buffer,
     bias: Buffer,
     residual: Buffer,
     out: Buffer,
     steps: Steps,
 ) -> None:
-    sums_plane, plane = blocks.rows * PANEL + LINE, blocks.rows * stride + LINE
-    sums, points = scratch, scratch + _POINTS * sums_plane
-    across, down = (g.out_width + 1) // 2, (g.out_height + 1) // 2
+    sums, points = scratch, scratch + _POINTS * held * PANEL  # each is 16 planes of `held` rows
     for task in range(start, stop):
-        row_block, panel_block = divmod(task, blocks.per_row_block)
-        first = row_block * blocks.rows
-        tiles = min(blocks.rows, g.batch * down * across - first)
-        strips = -(-tiles // STRIP)
-        if task == start or panel_block == 0:
-            place = _place(first, down, across)
-            for tile in range(strips * STRIP):
-                _transform_patch(x, g, place, points + tile * stride, plane)
-                place = _next_place(place, g)
-        step = -(-PANEL // strips)
-        first_filter = panel_block * blocks.panels * PANEL
-        for f in range(first_filter, min(first_filter + blocks.panels * PANEL, g.filters), PANEL):
+        first, tiles, first_filter, stop_filter = task_ranges(blocks, task, g.filters)
+        place = origin = _place(g, first)
+        for tile in range(rows_read(tiles)):
+            _transform_patch(x, g, place, points + tile * blocks.stride, held * blocks.stride)
+            place = _next_place(g, place)
+        # The lines of output that the block will write, for the products to prefetch.
+        lines = out + (origin[0] * g.out_height + origin[1]) * g.out_width * g.filters
+        wanted = retyped(lines, sums), (tiles + g.out_width // 2) * 4 * g.filters
+        for f in range(first_filter, stop_filter, PANEL):
             for point in range(_POINTS):
                 panel = panels + (f * _POINTS + point * PANEL) * g.channels
-                for strip in range(strips):
-                    rows = points + point * plane + strip * STRIP * stride
-                    target = sums + point * sums_plane + strip * STRIP * PANEL
-                    ahead = panel + (PANEL + strip * step) * g.channels
-                    multiply_strip(rows, stride, panel, g.channels, target, ahead, step)
-            place = _place(first, down, across)
-            for tile in range(tiles):
-                for lane in range(0, min(PANEL, g.filters - f), LANES):
-                    _finish_tile(
-                        sums + tile * PANEL + lane,
-                        sums_plane,
-                        g,
-                        place,
-                        f + lane,
-                        bias,
-                        residual,
-                        out,
-                        steps,
-                    )
-                place = _next_place(place, g)
+                plane, products = points + point * held * blocks.stride, sums + point * held * PANEL
+                wanted = _multiply(plane, blocks.stride, tiles, panel, g.channels, products, wanted)
+            _finish_tiles(sums, held * PANEL, g, origin, tiles, f, bias, residual, out, steps)
 
 
 @cpu.helper
-def _place(tile: int, down: int, across: int) -> tuple[int, int, int]:
-    """The image, row and column of a tile's first output."""
+def _multiply(
+    plane: Buffer, stride: int, tiles: int, panel: Buffer, depth: int, sums: Buffer, wanted: Span
+) -> Span:
+    """One point's product. It prefetches the next panel, then `wanted`, and returns the rest."""
+    row, fetched = 0, 0
+    while row < tiles:
+        rows, ahead = strip_height(tiles - row), panel
+        if fetched < PANEL:
+            ahead = panel + (PANEL + fetched) * depth
+            fetched += AHEAD
+        elif wanted[1] > 0:
+            ahead, wanted = wanted[0], (wanted[0] + AHEAD * depth, wanted[1] - AHEAD * depth)
+        multiply_strip(plane + row * stride, stride, rows, panel, depth, sums + row * PANEL, ahead)
+        row += rows
+    return wanted
+
+
+@cpu.helper
+def _place(g: Geometry, tile: int) -> Place:
+    down, across = (g.out_height + 1) // 2, (g.out_width + 1) // 2
     image, position = divmod(tile, down * across)
     return image, 2 * (position // across), 2 * (position % across)
 
 
 @cpu.helper
-def _next_place(place: tuple[int, int, int], g: Geometry) -> tuple[int, int, int]:
+def _next_place(g: Geometry, place: Place) -> Place:
     image, y, column = place
     if column + 2 < g.out_width:
         return image, y, column + 2
@@ -156,23 +172,23 @@ def _next_place(place: tuple[int, int, int], g: Geometry) -> tuple[int, int, int
 
 
 @cpu.helper
-def _transform_patch(
-    x: Buffer, g: Geometry, place: tuple[int, int, int], points: Buffer, plane: int
-) -> None:
-    image, y, left = place[0], place[1] - g.top, place[2] - g.left
+def _transform_patch(x: Buffer, g: Geometry, place: Place, points: Buffer, plane: int) -> None:
+    image, top, left = place[0], place[1] - g.top, place[2] - g.left
     for channel in range(0, g.channels, LANES):
-        a = _transformed_row(x + channel, g, image, y, left)
-        b = _transformed_row(x + channel, g, image, y + 1, left)
-        c = _transformed_row(x + channel, g, image, y + 2, left)
-        d = _transformed_row(x + channel, g, image, y + 3, left)
-        _store_column(points + channel, plane, a[0], b[0], c[0], d[0])
-        _store_column(points + channel + plane, plane, a[1], b[1], c[1], d[1])
-        _store_column(points + channel + 2 * plane, plane, a[2], b[2], c[2], d[2])
-        _store_column(points + channel + 3 * plane, plane, a[3], b[3], c[3], d[3])
+        a = _transformed_row(x + channel, g, image, top, left)
+        b = _transformed_row(x + channel, g, image, top + 1, left)
+        c = _transformed_row(x + channel, g, image, top + 2, left)
+        d = _transformed_row(x + channel, g, image, top + 3, left)
+        for j in range(_SIDE):
+            column = points + j * plane + channel
+            store(column, 0, a[j] - c[j])
+            store(column, _SIDE * plane, b[j] + c[j])
+            store(column, 2 * _SIDE * plane, c[j] - b[j])
+            store(column, 3 * _SIDE * plane, b[j] - d[j])
 
 
 @cpu.helper
-def _transformed_row(x: Buffer, g: Geometry, image: int, y: int, left: int) -> Four:
+def _transformed_row(x: Buffer, g: Geometry, image: int, y: int, left: int) -> tuple[Vector, ...]:
     width = g.width if image < g.batch and 0 <= y < g.height else 0
     row, zero = x + ((image * g.height + y) * g.width + left) * g.channels, splat(0, x)
     a = load(row, 0) if 0 <= left < width else zero
@@ -183,46 +199,40 @@ def _transformed_row(x: Buffer, g: Geometry, image: int, y: int, left: int) -> F
 
 
 @cpu.helper
-def _store_column(points: Buffer, plane: int, a: Vector, b: Vector, c: Vector, d: Vector) -> None:
-    store(points, 0, a - c)
-    store(points, _SIDE * plane, b + c)
-    store(points, 2 * _SIDE * plane, c - b)
-    store(points, 3 * _SIDE * plane, b - d)
-
-
-@cpu.helper
-def _finish_tile(
+def _finish_tiles(
     sums: Buffer,
     plane: int,
     g: Geometry,
-    place: tuple[int, int, int],
-    f: int,
+    place: Place,
+    tiles: int,
+    first_filter: int,
     bias: Buffer,
     residual: Buffer,
     out: Buffer,
     steps: Steps,
 ) -> None:
-    image, y, column = place
-    count = g.filters - f
-    addend = load(bias, f, count)
-    a, b = _output_pair(sums, plane), _output_pair(sums + _SIDE * plane, plane)
-    c, d = (
-        _output_pair(sums + 2 * _SIDE * plane, plane),
-        _output_pair(sums + 3 * _SIDE * plane, plane),
-    )
-    for i in range(min(2, g.out_height - y)):
-        at = ((image * g.out_height + y + i) * g.out_width + column) * g.filters + f
-        left, right = (
-            (a[0] + b[0] + c[0], a[1] + b[1] + c[1])
-            if i == 0
-            else (b[0] - c[0] - d[0], b[1] - c[1] - d[1])
-        )
-        finish(left + addend, residual, out, at, count, steps)
-        if column + 1 < g.out_width:
-            finish(right + addend, residual, out, at + g.filters, count, steps)
+    """Transform one panel's sums back to outputs, and write those that lie in the image."""
+    keep_out_of_line()
+    for tile in range(tiles):
+        image, y, column = place
+        pixel = (image * g.out_height + y) * g.out_width + column
+        for f in range(first_filter, min(first_filter + PANEL, g.filters), LANES):
+            own, count = sums + (tile * PANEL + f - first_filter), g.filters - f
+            a, b = _output_pair(own, 0, plane), _output_pair(own, 1, plane)
+            c, d = _output_pair(own, 2, plane), _output_pair(own, 3, plane)
+            addend = load(bias, f, count)
+            for j in range(2):
+                if column + j < g.out_width:
+                    at = (pixel + j) * g.filters + f
+                    finish(a[j] + b[j] + c[j] + addend, residual, out, at, count, steps)
+                    if y + 1 < g.out_height:
+                        at += g.out_width * g.filters
+                        finish(b[j] - c[j] - d[j] + addend, residual, out, at, count, steps)
+        place = _next_place(g, place)
 
 
 @cpu.helper
-def _output_pair(sums: Buffer, plane: int) -> tuple[Vector, Vector]:
-    b, c = load(sums, plane), load(sums, 2 * plane)
-    return load(sums, 0) + b + c, b - c - load(sums, 3 * plane)
+def _output_pair(sums: Buffer, row: int, plane: int) -> tuple[Vector, Vector]:
+    points = sums + row * _SIDE * plane
+    b, c = load(points, plane), load(points, 2 * plane)
+    return load(points, 0) + b + c, b - c - load(points, 3 * plane)
