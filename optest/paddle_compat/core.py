@@ -1,0 +1,129 @@
+"""Stands in for `paddle.base.core`: places, dtype codes and questions about the hardware."""
+
+import enum
+from typing import Any
+
+from optest.adapters import support, xpu
+from optest_kernels.core import registry
+
+from . import translate
+
+
+class _Place:
+    name: str
+
+    def __init__(self, device_id: int = 0) -> None:
+        self.device_id = device_id
+
+    def get_device_id(self) -> int:
+        return self.device_id
+
+    def __eq__(self, other: object) -> bool:
+        return repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+    def __repr__(self) -> str:
+        return f"Place({self.name}:{self.device_id})"
+
+
+class CPUPlace(_Place):
+    name = "cpu"
+
+
+class CUDAPlace(_Place):
+    name = "cuda"
+
+
+class XPUPlace(_Place):
+    name = "xpu"
+
+
+class Scope:
+    """Holds nothing: `create_op` and `get_numeric_gradient` only need one to be passed."""
+
+
+class VarDesc:
+    class VarType(enum.IntEnum):
+        BOOL = 0
+        INT16 = 1
+        INT32 = 2
+        INT64 = 3
+        FP16 = 4
+        FP32 = 5
+        FP64 = 6
+        UINT8 = 20
+        INT8 = 21
+        BF16 = 22
+
+
+class XPUVersion(enum.IntEnum):
+    XPU1 = 0
+    XPU2 = 1
+    XPU3 = 2
+
+
+def place_name(place: Any) -> str:
+    """optest's name for one of these places, one of real Paddle's, or a string such as "gpu:0"."""
+    text = str(getattr(place, "name", place)).removeprefix("Place(").removesuffix(")")
+    kind = text.partition(":")[0]
+    return registry.place("cuda" if kind == "gpu" else kind).name
+
+
+def is_compiled_with_cuda() -> bool:
+    """Whether a real GPU is usable. The emulator does not count."""
+    return registry.place("cuda").missing() is None
+
+
+def is_compiled_with_xpu() -> bool:
+    return registry.place("xpu").missing() is None
+
+
+def _never(*_: object) -> bool:
+    return False
+
+
+is_compiled_with_rocm = is_compiled_with_cinn = is_compiled_with_custom_device = _never
+is_compiled_with_npu = is_compiled_with_mlu = is_compiled_with_ipu = _never
+
+
+def is_compiled_with_onednn() -> bool:
+    ops = registry.ops()
+    found = ((op, each) for op in ops for each in registry.variants(op) if each.library == "onednn")
+    return any(registry.why_unavailable(op, variant) is None for op, variant in found)
+
+
+is_compiled_with_mkldnn = is_compiled_with_onednn
+
+
+def is_float16_supported(place: Any) -> bool:
+    return support.is_float16_supported(place_name(place))
+
+
+def is_bfloat16_supported(place: Any) -> bool:
+    return support.is_bfloat16_supported(place_name(place))
+
+
+def supports_bfloat16() -> bool:
+    return support.is_bfloat16_supported("cpu")
+
+
+def op_support_gpu(op_type: str) -> bool:
+    return any(variant.place == "cuda" for variant in registry.variants(registry.op(op_type)))
+
+
+def get_xpu_device_version(device_id: int = 0) -> XPUVersion:
+    """With no card, the newest generation, so that every class is collected and visibly skips."""
+    generation = registry.place("xpu").generation() or xpu.GENERATIONS[-1]
+    return XPUVersion(xpu.GENERATIONS.index(generation))
+
+
+def get_xpu_device_op_support_types(op: str, version: XPUVersion) -> list[VarDesc.VarType]:
+    offered = xpu.supported_dtypes(op.removesuffix("_grad"), xpu.GENERATIONS[version])
+    return [code for code in VarDesc.VarType if translate.dtype(code) in offered]
+
+
+def get_xpu_device_op_list(version: XPUVersion) -> dict[str, list[VarDesc.VarType]]:
+    offers = {op.name: get_xpu_device_op_support_types(op.name, version) for op in registry.ops()}
+    return {op: codes for op, codes in offers.items() if codes}

@@ -1,0 +1,175 @@
+"""Which Paddle-style tests pass, fail and skip, and under which variant."""
+
+import unittest
+
+import numpy as np
+import pytest
+
+import optest
+from optest import ledger
+from optest import paddle_compat as compat
+from optest.paddle_compat import core, paddle
+
+X = np.linspace(0, 1, 12).reshape(3, 4)
+MEAN = {"op_type": "mean", "inputs": {"X": X.astype(np.float32)}, "_cpu_only": True}
+
+
+def run(body, base=compat.OpTest, **fields):
+    """The outcome on each variant of a test with this body, whose setUp assigns `fields`."""
+
+    class Case(base):
+        test = body
+
+        def setUp(self):
+            vars(self).update(MEAN | fields)
+
+    result = unittest.TestResult()
+    with ledger.recording() as records:
+        Case("test").run(result)
+    texts = [f"failed: {text}" for _, text in result.failures + result.errors]
+    texts += [f"skipped: {text}" for _, text in result.skipped]
+    return texts + ["passed"] * (result.testsRun - len(texts)), records
+
+
+def outcome(body, **fields):
+    (text,), _ = run(body, **fields)
+    return text
+
+
+def check_output(self):
+    self.check_output()
+
+
+@pytest.mark.parametrize(
+    ("fields", "dtype"),
+    [
+        ({"inputs": {"X": compat.convert_float_to_uint16(X)}, "dtype": np.uint16}, "bfloat16"),
+        ({"inputs": {"X": compat.convert_float_to_uint16(X)}}, "bfloat16"),
+        ({"inputs": {"X": X.astype(np.float16).view(np.uint16)}, "dtype": np.float16}, "float16"),
+        ({"inputs": {"X": [("x0", X)]}, "dtype": np.float32}, "float64"),
+    ],
+)
+def test_the_data_decides_which_kernel_runs(fields, dtype):
+    texts, records = run(check_output, outputs={"Out": 0.5}, **fields)
+    assert (texts, [record.dtype for record in records]) == (["passed"], [dtype])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_wrong_expectations_fail_even_in_16_bits(dtype):
+    text = outcome(check_output, inputs={"X": X.astype(dtype)}, outputs={"Out": dtype(0.51)})
+    assert text.startswith("failed")
+    assert "not with self.outputs in 1 of 1 elements" in text
+
+
+def test_a_wrong_expected_shape_or_integer_fails():
+    assert "self.outputs gives (2,)" in outcome(check_output, outputs={"Out": np.full(2, 0.5)})
+    cast = {"op_type": "cast", "attrs": {"out_dtype": paddle.int32}}
+    assert outcome(check_output, outputs={"Out": X.astype(np.int32)}, **cast) == "passed"
+    assert "11 of 12 elements" in outcome(check_output, outputs={"Out": np.ones((3, 4))}, **cast)
+
+
+def test_wrong_user_defined_grads_fail():
+    def expecting(value):
+        return lambda self: self.check_grad(["X"], "Out", user_defined_grads=[X * 0 + value])
+
+    assert outcome(expecting(1.001 / 12)) == "passed"
+    assert outcome(expecting(1.1 / 12)).startswith("failed")
+
+
+def test_tolerances_are_reported_as_hand_set():
+    _, (record,) = run(lambda self: self.check_output(atol=1e-3))
+    assert "hand-set atol=0.001" in record.loosened[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "fields", "reason"),
+    [
+        (lambda self: None, {}, "no kernel ran"),
+        (lambda self: self.check_output_with_place(core.CUDAPlace(0)), {}, "the place cuda"),
+        (lambda self: self.check_grad_with_place("gpu:0", ["X"], "Out"), {}, "the place cuda"),
+        (lambda self: self.calc_output(paddle.XPUPlace(0)), {}, "the place xpu"),
+        (lambda self: paddle.static.data("x", [1]), {}, "paddle.static.data is Paddle's own API"),
+        (check_output, {"attrs": {"fuse_activation": "relu"}}, "asks for a fusion"),
+    ],
+)
+def test_what_reaches_no_kernel_skips(body, fields, reason):
+    text = outcome(body, **fields)
+    assert text.startswith("skipped")
+    assert reason in text
+
+
+@pytest.mark.skipif(core.is_compiled_with_xpu(), reason="there is an XPU")
+def test_xpu_tests_never_run_on_the_cpu():
+    (text,), records = run(check_output, compat.XPUOpTest, _cpu_only=False)
+    assert text.startswith("skipped: needs a Kunlun card")
+    assert not records
+
+
+def test_the_class_factory_makes_a_class_per_dtype():
+    class Wrapper(compat.XPUOpTestWrapper):
+        class TestPool(compat.XPUOpTest):
+            pass
+
+    made = {}
+    for name in compat.get_xpu_op_support_types("pool2d"):
+        compat.create_test_class(made, Wrapper, name)
+    assert {name: cls.in_type for name, cls in made.items()} == {
+        "TestPool_float32": np.float32,
+        "TestPool_float16": np.float16,
+        "TestPool_bfloat16": np.uint16,
+    }
+    assert core.get_xpu_device_op_list(core.XPUVersion.XPU1)["pool2d"] == [paddle.float32]
+
+
+def test_mode_keywords_are_accepted_here_and_nowhere_else():
+    def with_a_mode(self):
+        self.check_output(check_pir=True)
+
+    assert outcome(with_a_mode) == "passed"
+    assert "unexpected keyword" in outcome(with_a_mode, base=optest.OpTest, place="cpu")
+    assert "Did you mean 'check_pir'" in outcome(lambda self: self.check_output(check_pri=True))
+    assert "unknown attribute 'dims'" in outcome(check_output, attrs={"dims": 1})
+
+
+def test_customized_checks_see_the_outputs():
+    seen = []
+
+    def customized(self):
+        self.check_output_with_place_customized(seen.extend, core.CPUPlace(), check_pir=True)
+        self.check_inplace_output_with_place(core.CPUPlace())
+
+    assert outcome(customized, inputs={"X": compat.convert_float_to_uint16(X * 0 + 3)}) == "passed"
+    assert compat.convert_uint16_to_float(seen[0]) == 3
+
+
+def test_skip_check_grad_ci_only_sets_paddles_flag():
+    waived = compat.skip_check_grad_ci(reason="inference")(type("Waived", (compat.OpTest,), {}))
+    assert waived.no_need_check_grad
+    assert outcome(lambda self: self.check_grad(["X"], "Out"), base=waived) == "passed"
+    with pytest.raises(ValueError, match="needs reason"):
+        compat.skip_check_inplace_ci()
+
+
+def test_bfloat16_is_encoded_by_truncation():
+    bits = compat.convert_float_to_uint16(np.array([[259.9, -np.inf]]))
+    assert bits.dtype == np.uint16
+    assert compat.convert_uint16_to_float(bits).tolist() == [[258, -np.inf]]
+
+
+def test_real_paddles_places_and_dtypes_are_understood():
+    real = pytest.importorskip("paddle")
+    attrs = {"in_dtype": int(real.float32), "out_dtype": real.float16}
+
+    def on_real_place(self):
+        self.check_output_with_place(real.CPUPlace())
+
+    assert outcome(on_real_place, op_type="cast", attrs=attrs) == "passed"
+
+
+def test_queries_answer_for_this_machine():
+    gpu = core.is_compiled_with_cuda()
+    assert compat.get_device() == ("gpu" if gpu else "cpu")
+    assert compat.get_device_place() == (core.CUDAPlace(0) if gpu else core.CPUPlace())
+    assert gpu or not core.is_bfloat16_supported(core.CUDAPlace(0))
+    assert core.op_support_gpu("pool2d")
+    np.testing.assert_allclose(compat.randomize_probability(2, 5).sum(axis=1), 1, rtol=1e-6)
