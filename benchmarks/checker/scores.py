@@ -37,14 +37,16 @@ class Scores:
                 continue
             verdicts = self._verdicts(lambda trial=trial: trial, seed)
             complaint = verdicts.get("optest")
-            defect = defects.explanation(trial.name)
+            found = {
+                judge: text if text and defects.is_reproduced(trial.name, text) else None
+                for judge, text in verdicts.items()
+            }
+            self._tally("real: defects found", found)
+            alarms = {judge: None if found[judge] else text for judge, text in verdicts.items()}
+            self._tally("real: false alarms", alarms)
             if complaint:
-                print(
-                    f"seed {seed} {'defect' if defect else 'FALSE ALARM'} {trial.name}: {complaint}"
-                )
-            self._tally(
-                "real, " + ("known defect: caught" if defect else "sound: flagged"), verdicts
-            )
+                kind = "defect" if found["optest"] else "FALSE ALARM"
+                print(f"seed {seed} {kind} {trial.name}: {complaint}")
             # A mutant of a kernel that is already flagged would be caught for free.
             if mutate and not complaint:
                 self._add_mutants(trial, seed)

@@ -1,5 +1,109 @@
-"""Defects of real kernels, each reproduced without the checker."""
+"""Defects of real kernels, each reproduced on a few numbers without the checker.
+
+A flag counts as a defect only if it is of the named kernel, on a probe that could show the
+defect, and the reproduction still fails. Run this module to see them all.
+"""
+
+import functools
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import paddle
+import paddle.nn.functional as pf
+import torch
+import torch.nn.functional as tf
+
+from optest_kernels.peers import onnx_call
+
+_NAN = "probe 'nan'"
+_FAR_FROM_ZERO = "probe '(enlarged|large|very_negative|offset)"
+_GROSS = 0.1  # relative error that no rounding explains
 
 
-def explanation(name: str) -> str | None:
-    return None
+@dataclass(frozen=True)
+class Defect:
+    kernels: str  # a regular expression, and so is `complaint`
+    complaint: str
+    text: str
+    right: float
+    compute: Callable[[str], Any]  # the library's answer, given the dtype's name
+
+    def got(self, dtype: str) -> float:
+        return float(self.compute(dtype))
+
+    def reproduces(self, dtype: str) -> bool:
+        got = self.got(dtype)
+        return not np.isclose(got, self.right, rtol=_GROSS, atol=_GROSS, equal_nan=True)
+
+
+def _torch(values: Any, dtype: str) -> Any:
+    return torch.tensor(values, dtype=getattr(torch, dtype), requires_grad=True)
+
+
+def _paddle(values: Any) -> Any:
+    return paddle.to_tensor(values, "float32", stop_gradient=False)
+
+
+def _paddle_silu_slope(_: str) -> Any:
+    x = _paddle([-1000.0])
+    return paddle.grad(pf.silu(x), x)[0][0]
+
+
+def _onnx_maximum(op_type: str, dtype: str, **attrs: Any) -> Any:
+    return onnx_call(op_type, [np.array([[[[1, math.nan]]]], dtype)], attrs=attrs)().item()
+
+
+def _logsumexp_slope(dtype: str) -> Any:
+    x = _torch([-4096.0, -4096.0], dtype)
+    return torch.autograd.grad(x.logsumexp(0), x)[0][0]
+
+
+# fmt: off
+DEFECTS = (
+    Defect("paddle/relu/.*/forward", _NAN, "relu(NaN)", math.nan,
+           lambda _: pf.relu(_paddle([math.nan]))[0]),
+    Defect("paddle/softmax/.*/forward", _NAN, "softmax([0, NaN, 0, ...])[0] of 32", math.nan,
+           lambda _: pf.softmax(_paddle([0, math.nan] + [0] * 30))[0]),
+    Defect("paddle/max_pool/.*/forward", _NAN, "max_pool([NaN, 1])", math.nan,
+           lambda _: pf.max_pool2d(_paddle([[[[math.nan, 1]]]]), (1, 2)).sum()),
+    Defect("paddle/log_softmax/", _FAR_FROM_ZERO, "log_softmax([0, -200])[1]", -200,
+           lambda _: pf.log_softmax(_paddle([0, -200]))[1]),
+    Defect("paddle/cross_entropy/", _FAR_FROM_ZERO, "cross_entropy([0, -200], label 1)", 200,
+           lambda _: pf.cross_entropy(_paddle([[0, -200]]), paddle.to_tensor([1]))),
+    Defect("paddle/silu/.*/backward", _FAR_FROM_ZERO, "the slope of silu at -1000", 0,
+           _paddle_silu_slope),
+    Defect("onnx/amax/", _NAN, "ReduceMax([1, NaN])", math.nan,
+           functools.partial(_onnx_maximum, "ReduceMax")),
+    Defect("onnx/max_pool/", _NAN, "MaxPool([1, NaN])", math.nan,
+           functools.partial(_onnx_maximum, "MaxPool", kernel_shape=[1, 2])),
+    Defect("torch/mse_loss/float16/forward", _FAR_FROM_ZERO, "mse_loss([300, 0], [0, 0])", 45000,
+           lambda dtype: tf.mse_loss(_torch([300, 0], dtype), _torch([0, 0], dtype)).detach()),
+    Defect("torch/cross_entropy/float16/forward", _FAR_FROM_ZERO,
+           "mean cross_entropy of two rows [0, -40000], label 1", 40000,
+           lambda dtype: tf.cross_entropy(_torch([[0, -4e4]] * 2, dtype), torch.tensor([1, 1]))
+           .detach()),
+    Defect("torch/logsumexp/b?float16/backward", _FAR_FROM_ZERO,
+           "the slope of logsumexp([-4096, -4096])", 0.5, _logsumexp_slope),
+)
+# fmt: on
+
+
+def is_reproduced(name: str, complaint: str) -> bool:
+    """Whether the complaint about the kernel library/operation/dtype/direction is a defect's."""
+    return any(
+        re.match(defect.kernels, name)
+        and re.search(defect.complaint, complaint)
+        and defect.reproduces(name.split("/")[2])
+        for defect in DEFECTS
+    )
+
+
+if __name__ == "__main__":
+    for defect in DEFECTS:
+        dtype = "float16" if "float16" in defect.kernels else "float32"
+        library = defect.kernels.partition("/")[0]
+        print(f"{library}, {dtype}: {defect.text} is {defect.got(dtype):g}, not {defect.right:g}")
