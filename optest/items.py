@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ import pytest
 from optest_kernels.core import registry
 from optest_kernels.core.kernel import Variant
 
-from . import rerun
+from . import rerun, threads
 from .ledger import Record
 from .operators import pins
 from .operators.variant_case import SEPARATOR
@@ -59,7 +58,6 @@ def set_up(item: pytest.Item) -> None:
     if worker := getattr(item.config, "workerinput", None):
         _share_cores(worker["workercount"])
         _take_device(variant.place, int(worker["workerid"].removeprefix("gw")))
-    item.addfinalizer(functools.partial(np.random.set_state, np.random.get_state()))  # noqa: NPY002
     np.random.seed(rerun.seed())  # noqa: NPY002
 
 
@@ -88,13 +86,7 @@ def _declare_marker(config: pytest.Config, name: str) -> None:
 @functools.cache
 def _share_cores(workers: int) -> None:
     """Give each parallel worker its share: oversubscribed OpenMP calls take milliseconds."""
-    import threadpoolctl
-
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    share = max(1, (cores or 1) // workers)
-    for variable in "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS":
-        os.environ.setdefault(variable, str(share))  # for libraries that are not loaded yet
-    threadpoolctl.threadpool_limits(share)
+    threads.limit_threads(threads.thread_count(workers))
 
 
 @functools.cache

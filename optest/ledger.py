@@ -28,10 +28,12 @@ def record(entry: Record) -> None:
 
 
 @contextmanager
-def recording() -> Iterator[list[Record]]:
+def recording(*, alone: bool = False) -> Iterator[list[Record]]:
+    """Collect the records made inside; `alone` keeps them from the ledgers already open."""
     ledger: list[Record] = []
-    _open_ledgers.append(ledger)
+    outer = _open_ledgers[:]
+    _open_ledgers[:] = [ledger] if alone else [*outer, ledger]
     try:
         yield ledger
     finally:
-        _open_ledgers[:] = [other for other in _open_ledgers if other is not ledger]
+        _open_ledgers[:] = outer

@@ -76,7 +76,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
     name = item.nodeid.partition("::")[2]
     test = rerun.RunningTest(name, item.config.getoption("optest_seed"), _rerun_command(item))
-    with ledger.recording() as item.stash[_RECORDS], rerun.running(test):
+    with ledger.recording(alone=True) as item.stash[_RECORDS], rerun.running(test):
         return (yield)
 
 
@@ -107,4 +107,6 @@ def _rerun_command(item: pytest.Item) -> list[str]:
     if option.optest_verify and (mark := item.get_closest_marker("optest")):
         loads = [part for source in option.optest_load for part in ("--load", source)]
         return ["optest", "verify", mark.args[0], *loads, "-k", item.name, *flags]
-    return ["pytest", item.config.cwd_relative_nodeid(item.nodeid), *flags]
+    start = item.config.invocation_params.dir
+    path = item.path.relative_to(start) if item.path.is_relative_to(start) else item.path
+    return ["pytest", f"{path}::{item.nodeid.partition('::')[2]}", *flags]

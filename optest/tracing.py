@@ -80,7 +80,7 @@ class Trace(Sequence[TracedCall]):
         if not self._calls:
             raise ValueError("the trace holds no operator call, so there is nothing to check")
         layers: list[LayerResult] = []
-        with _observed_by(None):  # gradient checks call kernels again
+        with dispatch.observed_by(None):  # gradient checks call kernels again
             for call in self._calls:
                 try:
                     share = _judge(call, seed)
@@ -138,17 +138,8 @@ def trace(*, memory_limit: int = DEFAULT_MEMORY_LIMIT) -> Iterator[Trace]:
 
         return finish
 
-    with _observed_by(observe):
+    with dispatch.observed_by(observe):
         yield calls
-
-
-@contextmanager
-def _observed_by(observer: dispatch.Observer | None) -> Iterator[None]:
-    token = dispatch.observer.set(observer)
-    try:
-        yield
-    finally:
-        dispatch.observer.reset(token)
 
 
 def _judge(call: TracedCall, seed: int) -> float | None:

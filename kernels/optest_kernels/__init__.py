@@ -1,10 +1,25 @@
 """Production kernels for the CPU, oneDNN, CUDA and cuDNN, behind one function per operator."""
 
+from typing import TYPE_CHECKING
+
 from . import ops as _ops
-from .core.errors import UnsupportedError
+from .backends.cuda import place as _cuda_place  # noqa: F401  registers it
+from .core.errors import UnsupportedError as UnsupportedError
 
-_operators = _ops.public_names()
-globals().update(_operators)
-
-__all__ = ["UnsupportedError"]
-__all__ += sorted(_operators)
+if TYPE_CHECKING:  # operators are found at run time, where editors and type checkers cannot see
+    from .ops.batch_norm.op import *
+    from .ops.cast.op import *
+    from .ops.conv2d.op import *
+    from .ops.elementwise_add.op import *
+    from .ops.fused_conv2d.op import *
+    from .ops.image.op import *
+    from .ops.matmul.op import *
+    from .ops.mean.op import *
+    from .ops.pool2d.op import *
+    from .ops.relu.op import *
+    from .ops.scale.op import *
+    from .ops.softmax.op import *
+else:
+    _operators = _ops.public_names()
+    globals().update(_operators)
+    __all__ = ["UnsupportedError", *sorted(_operators)]

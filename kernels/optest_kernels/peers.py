@@ -56,10 +56,8 @@ def onnx_call(
         for name, x in feed.items()
     ]
     graph = helper.make_graph([node], op_type, declared, [onnx.ValueInfoProto(name="out")], fixed)
-    opset = [helper.make_opsetid("", _ONNX_OPSET)]
-    model = helper.make_model(graph, opset_imports=opset, ir_version=_ONNX_IR_VERSION)
     try:
-        session = onnx_session(model)
+        session = onnx_session(graph)
     except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented as error:
         raise NotImplementedError(str(error)) from error
     if out is None:
@@ -76,13 +74,16 @@ def onnx_call(
     return run_into_out
 
 
-def onnx_session(model: Any) -> Any:
+def onnx_session(graph: Any) -> Any:
     """An ONNX Runtime session with as many threads as our kernels have."""
     import numba
     import onnxruntime
+    from onnx import helper
 
+    opset = [helper.make_opsetid("", _ONNX_OPSET)]
+    model = helper.make_model(graph, opset_imports=opset, ir_version=_ONNX_IR_VERSION)
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = numba.config.NUMBA_NUM_THREADS
+    options.intra_op_num_threads = numba.get_num_threads()
     options.log_severity_level = 3  # errors only
     return onnxruntime.InferenceSession(
         model.SerializeToString(), options, ["CPUExecutionProvider"]

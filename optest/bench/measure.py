@@ -1,7 +1,6 @@
 """Measures one workload in one dtype on one place."""
 
 import functools
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,7 +10,8 @@ import ml_dtypes
 import numpy as np
 
 from optest.operators import checking
-from optest.operators.trial import Skipped, Trial, as_tuple
+from optest.operators.trial import Skipped, Trial, as_tuple, bare
+from optest.threads import thread_count
 from optest_kernels import peers
 from optest_kernels.core import dispatch, registry
 from optest_kernels.core.cases import Workload, draw
@@ -55,11 +55,6 @@ class Row:
     @property
     def ratio(self) -> float | None:
         return self.seconds / min(self.peer_seconds.values()) if self.peer_seconds else None
-
-
-def thread_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or cores or 1)
 
 
 def jobs(op: Op, words: Sequence[str] = ()) -> Iterator[Job]:
@@ -122,11 +117,12 @@ def _our_call(
 ) -> Callable[[], tuple[Array, ...]]:
     """The public function's whole path, validation included."""
     place, library, _ = trial.variant
-    grad_out = tuple(seeds) or dispatch.FORWARD
+    grad_out = bare(tuple(seeds)) if seeds else dispatch.FORWARD
+    attrs = {name: getattr(value, "name", value) for name, value in trial.attrs.items()}
     call = functools.partial(
-        dispatch.run, trial.op, inputs, trial.attrs, grad_out, place=place, library=library
+        dispatch.run, trial.op, inputs, attrs, grad_out, place=place, library=library
     )
-    return functools.partial(call, out=call()) if reuse_out else call
+    return functools.partial(call, out=bare(call())) if reuse_out else call
 
 
 def _peer_calls(

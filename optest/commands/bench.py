@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.table import Table
 
-from optest.bench.measure import Row, jobs, measure, thread_count
+from optest.bench.measure import Row, jobs, measure
 from optest.report import markdown
+from optest.threads import limit_threads, thread_count
 from optest_kernels.core import registry
 
 _HEADER = ["work", "variant", "ours", "fastest peer", "ours/peer", "ours/copy"]
@@ -24,6 +25,7 @@ def run(options: argparse.Namespace) -> int:
         raise ValueError(
             "no benchmark that can run here matches; `optest list` shows the operators"
         )
+    limit_threads(thread_count())
     rows: list[Row] = []
     wrong = 0
     for number, job in enumerate(work, 1):

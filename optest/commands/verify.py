@@ -35,7 +35,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Operators, and pytest's options. A word after an option is an operator only if it names one."""
+    """Operators, and pytest's options. After an option, only a known name is an operator."""
     known = {op.name for op in registry.ops()}
     names: list[str] = []
     options: list[str] = []

@@ -1,7 +1,7 @@
 """Runs the checker on a trial, and records what ran."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from optest import rerun
@@ -15,6 +15,7 @@ from optest_kernels.core.kernel import Variant
 
 from . import given
 from .selection import as_variant
+from .thorough import check_thoroughly
 from .trial import Skipped, Trial, as_tuple
 from .verdicts import recorded
 
@@ -69,7 +70,12 @@ def check_outputs(
     notes = [*_hand_set(tolerance), *[f"no_check_set={','.join(unchecked)}"] * bool(unchecked)]
     with recorded(trial, backward=False, loosened=notes) as results:
         if op.reference is not None:
-            results.append(_thoroughly(trial, check, probed))
+            keywords = {"unchecked": list(unchecked), "tolerance": tolerance}
+            results.append(
+                check_thoroughly(
+                    trial, check, probed=probed, backward=False, seed=seed, keywords=keywords
+                )
+            )
         if any(array is not None for array in wanted):
             results.append(given.check_outputs(trial, wanted, tolerance, seed))
     return _merged(*results)
@@ -107,14 +113,20 @@ def check_gradients(
 
     with recorded(trial, backward=True, loosened=_hand_set(tolerance)) as results:
         if op.reference is not None:
-            results.append(_thoroughly(trial, check, probed))
+            keywords = {
+                "input_slots": input_slots,
+                "output_slots": output_slots,
+                "grad_out": seeds,
+                "tolerance": tolerance,
+            }
+            results.append(
+                check_thoroughly(
+                    trial, check, probed=probed, backward=True, seed=seed, keywords=keywords
+                )
+            )
         if expected is not None:
             results.append(given.check_gradients(trial, wrt, outputs, seeds, expected, tolerance))
     return _merged(*results)
-
-
-def _thoroughly(trial: Trial, check: Callable[[Trial, bool], Result], probed: bool) -> Result:
-    return check(trial, probed)
 
 
 def _gradient_slots(

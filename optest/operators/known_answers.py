@@ -57,8 +57,8 @@ def _compare(
     bounds = _bounds(np.asarray(answer), spec, contract, exact)
     right, low, high = (np.broadcast_to(bound, spec.shape) for bound in bounds)
     wrong, first, start = 0, None, 0
-    flags = ["external_loop", "buffered", "zerosize_ok"]
-    for got, lo, hi in np.nditer([actual, low, high], flags, order="C", buffersize=_CHUNK):  # type: ignore[arg-type]
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    for got, lo, hi in np.nditer([actual, low, high], flags, order="C", buffersize=_CHUNK):
         with np.errstate(invalid="ignore"):
             bad = np.flatnonzero(~(((lo <= got) & (got <= hi)) | ((lo != lo) & (got != got))))
         if first is None and bad.size:
@@ -74,7 +74,7 @@ def _compare(
 
 def _bounds(answer: Array, spec: Spec, contract: Contract, exact: bool) -> tuple[Array, ...]:
     """The rounded answer, and the lowest and highest values that count as it."""
-    if answer.dtype == spec.dtype and exact or not is_floating(spec.dtype):
+    if (answer.dtype == spec.dtype and exact) or not is_floating(spec.dtype):
         return (answer.astype(spec.dtype),) * 3
     computed_in = contract.compute_dtype or accumulator(spec.dtype)
     noise = (

@@ -35,6 +35,7 @@ class Pins:
     @classmethod
     def of(cls, test: "VariantCase") -> "Pins":
         """What an instance says once its hooks and setUp have run."""
+        test = test._declared()
         if not isinstance(test.op_type, str):
             raise ValueError(f"{type(test).__name__} must set self.op_type to a name in setUp")
         dtype = None if test.dtype is None else as_dtype(test.dtype)
@@ -93,7 +94,7 @@ def dtype_markers(cls: "type[VariantCase]", op: Op, variant: Variant) -> list[st
     if "out_dtype" not in op.attributes:
         return []
     test, _ = _rehearse(cls, variant.dtype)
-    return out_dtype_markers(op, test.attrs or {})
+    return out_dtype_markers(op, test._declared().attrs or {})
 
 
 def out_dtype_markers(op: Op, attrs: Mapping[str, Any]) -> list[str]:
@@ -121,6 +122,7 @@ def _discover(cls: "type[VariantCase]") -> Pins | None:
 
 def _data_dtype(op: Op, test: "VariantCase") -> DType | None:
     """The variant dtype that the instance's data implies, if it has built any."""
+    test = test._declared()
     with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
         if op.dtype_attribute is None:
             return as_dtype(test.inputs[op.inputs[0]].dtype)

@@ -77,7 +77,7 @@ class Trial:
         reason = registry.why_unavailable(self.op, self.variant, backward=backward)
         found = registry.find_kernel(self.op, self.variant, backward=backward)
         if reason or found is None:
-            raise Skipped(reason)
+            raise Skipped(str(reason))
         return found
 
     def has_gradient(self) -> bool:
@@ -90,23 +90,27 @@ class Trial:
             and (specs is None or all(is_floating(specs[i].dtype) for i in outputs))
         )
 
-    def forward(self, *arrays: Array, out: Any = None) -> Any:
-        run = on_place(registry.place(self.variant.place), self._run_forward)
-        return run(*arrays) if out is None else run(*arrays, out=out)
+    @cached_property
+    def forward(self) -> Callable[..., Any]:
+        """The kernel as a function of NumPy arrays: (*arrays, out=None)."""
+        return on_place(registry.place(self.variant.place), self._run_forward)
 
-    def backward(self, grad_out: Any, *arrays: Array) -> tuple[Array, ...]:
-        run = on_place(registry.place(self.variant.place), self._run_backward)
-        return tuple(run(grad_out, *arrays))
+    @cached_property
+    def backward(self) -> Callable[..., tuple[Array, ...]]:
+        """The backward kernel as a function of NumPy arrays: (grad_out, *arrays)."""
+        return on_place(registry.place(self.variant.place), self._run_backward)
 
-    def outputs(self, like: Sequence[Array | None] | None = None) -> tuple[Array, ...]:
+    def outputs(self, like: Sequence[Array] = ()) -> tuple[Array, ...]:
         """One plain forward call. `like` gives the shapes if only the test knows them."""
         kernel, out = self.kernel(backward=False), None
         if kernel.takes_out and self.call.plan is None:
-            shapes = as_tuple(self.reference(*self.arrays)) if self.op.reference else like or ()
+            shapes = as_tuple(self.reference(*self.arrays)) if self.op.reference else like
             declared = kernel.contract.out_dtype or self.variant.dtype
             dtypes = declared if isinstance(declared, tuple) else (declared,) * len(shapes)
             out = tuple(np.zeros(np.shape(y), t) for y, t in zip(shapes, dtypes, strict=True))
-        results = as_tuple(self.forward(*map(np.copy, self.arrays), out=out))
+        results = as_tuple(
+            self.forward(*map(np.copy, self.arrays), **({"out": out} if out else {}))
+        )
         if len(results) != len(self.op.outputs):
             raise AssertionError(
                 f"the kernel returned {len(results)} output(s) for {', '.join(self.op.outputs)}"
@@ -122,7 +126,7 @@ class Trial:
         contract = self._contract(kernel)
         if self.call.plan and contract.out_dtype is None:
             dtypes = tuple(spec.dtype for spec in self.call.plan.outputs)
-            contract = dataclasses.replace(contract, out_dtype=_bare(dtypes))
+            contract = dataclasses.replace(contract, out_dtype=bare(dtypes))
         return self._subject(
             self.forward,
             self.reference,
@@ -139,14 +143,14 @@ class Trial:
 
         def reference(*arrays: Array) -> Any:
             results = as_tuple(self.reference(*arrays))
-            return _bare(tuple(results[position] for position in outputs))
+            return bare(tuple(results[position] for position in outputs))
 
         def kernel(grad_out: Any, *arrays: Array) -> Any:
             seeds = dict(zip(outputs, as_tuple(grad_out), strict=True))
             if len(seeds) < len(every_output):
                 results = self.with_arrays(arrays).outputs()
                 seeds = dict(enumerate(map(np.zeros_like, results))) | seeds
-            gradients = self.backward(_bare(tuple(seeds[i] for i in every_output)), *arrays)
+            gradients = self.backward(bare(tuple(seeds[i] for i in every_output)), *arrays)
             if len(gradients) != len(every_input):
                 raise ValueError(
                     f"{self.op.name}: the backward kernel returned {len(gradients)} gradient(s)"
@@ -184,7 +188,7 @@ class Trial:
         return tuple(given.get(position) for position in range(len(self.inputs)))
 
     def _run_forward(self, *arrays: Array, out: Any = None) -> Any:
-        return _bare(self._dispatch(arrays, dispatch.FORWARD, out))
+        return bare(self._dispatch(arrays, dispatch.FORWARD, out))
 
     def _run_backward(self, grad_out: Any, *arrays: Array) -> tuple[Array, ...]:
         return self._dispatch(arrays, grad_out, None)
@@ -201,7 +205,7 @@ def as_tuple(results: Any) -> tuple[Any, ...]:
     return tuple(results) if isinstance(results, tuple | list) else (results,)
 
 
-def _bare(results: tuple[Any, ...]) -> Any:
+def bare(results: tuple[Any, ...]) -> Any:
     return results[0] if len(results) == 1 else results
 
 

@@ -60,6 +60,10 @@ class VariantCase(unittest.TestCase):
             return self._run_each_variant(result or self.defaultTestResult())
         return self._run_as_one_test(result)  # pytest, without the plugin
 
+    def _declared(self) -> "VariantCase":
+        """What the test says, in optest's own terms; Paddle's tests need translating."""
+        return self
+
     def _bind(self, name: str) -> None:
         pins = pins_of(type(self))
         for variant in variants_of(pins) if pins else ():
@@ -142,7 +146,7 @@ class VariantCase(unittest.TestCase):
         command = [*settings, "python", "-m", "unittest", target]
         return rerun.RunningTest(f"{cls.__name__}::{self._testMethodName}", seed, command)
 
-    def _run_each_variant(self, result: unittest.TestResult) -> unittest.TestResult:
+    def _run_each_variant(self, result: unittest.TestResult) -> Any:
         try:
             names = self._variant_test_names()
         except Exception as error:

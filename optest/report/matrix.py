@@ -25,9 +25,9 @@ class Verdict:
     def status(self) -> str:
         if "failed" in self.outcomes:
             return "FAIL"
-        if "xfailed" in self.outcomes:
+        if "xfailed" in self.outcomes or not all(check.passed for check in self.checks):
             return "known"
-        if any(check.passed for check in self.checks):
+        if self.checks:
             return "pass"
         return "skip" if "skipped" in self.outcomes else "no check" if self.outcomes else "not run"
 

@@ -67,8 +67,8 @@ def run(
     shortcut = shortcuts.known.get(key)
     if shortcut is not None:
         try:
-            if arrays := shortcut.take(operands, out):
-                return arrays
+            if results := shortcut.take(operands, out):
+                return results
         except UnsupportedError:
             pass  # it refuses this data; the full path falls back or raises
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+import os
+import platform
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -87,3 +89,6 @@ class Place:
 
 class CpuPlace(Place):
     name = "cpu"
+
+    def describe(self) -> str:
+        return f"{platform.machine()}, {os.cpu_count()} cores"

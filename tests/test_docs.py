@@ -1,0 +1,32 @@
+"""Runs the Python examples of each page, and checks that its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+HOME = Path.home()
+PAGES = {
+    str(page.relative_to(ROOT)): page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+}
+
+
+def examples(name):
+    return re.findall(r"^```python\n(.*?)^```", PAGES[name].read_text("utf-8"), re.M | re.S)
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if examples(name)])
+def test_examples_run(name, pytester, importable, monkeypatch):
+    monkeypatch.setenv("HOME", str(HOME))  # pytester hides it, and with it every cache
+    pytester.makepyfile(test_page="\n".join(examples(name)))
+    result = pytester.runpytest_subprocess("-poptest.plugin", "-m", "not cuda_emulated")
+    assert result.ret in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_somewhere(name):
+    prose = re.sub(r"```.*?```|`.*?`", "", PAGES[name].read_text("utf-8"), flags=re.S)
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
+    assert [link for link in links if not (PAGES[name].parent / link).exists()] == []
