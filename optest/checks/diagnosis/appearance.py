@@ -1,20 +1,17 @@
 """What the wrong values look like. The first explanation that fits is given."""
 
-import math
-
 import numpy as np
 
-from optest_kernels.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, is_floating
+from optest_kernels.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, is_floating
 
 from ..rounding import grid, ulp
-from .evidence import Evidence, Finding, nearly_all, rms
+from .evidence import FEWEST_TO_FIT, Evidence, Finding, distinct, nearly_all, rms
+from .fits import factor, offset, row_factors
 from .movement import misplaced
 
-_FEWEST_TO_FIT = 3  # distinct values; one parameter fits any one, and two often by luck
 _FEWEST_FOR_BITS = 12  # distinct values; each has even odds of rounding toward zero by itself
-_GOOD_FIT = 0.25  # of the error, left unexplained; rounding leaves 0.1 of an error of 4 roundoffs
 _NOISE = 0.05  # of the values' size; rounding in bfloat16 seldom adds up to more
-_EXACT = 1e-9  # a fitted factor is never trusted further than this
+_SMALLEST_TERM = 1 / 8  # of a stalled sum; below that, powers of two are common by chance
 _NARROW = (BFLOAT16, FLOAT16, FLOAT32)
 
 
@@ -25,7 +22,7 @@ def appearance(evidence: Evidence) -> Finding | None:
         return found
     if not np.isfinite(evidence.error).all():
         return None
-    explanations = (_truncated, _stalled, _narrowed, _constant, _factor, _offset, _noise)
+    explanations = (_truncated, _stalled, _narrowed, _constant, factor, offset, row_factors, _drift)
     return next(filter(None, (explain(evidence) for explain in explanations)), None)
 
 
@@ -60,7 +57,7 @@ def _zero(e: Evidence) -> Finding | None:
 
 
 def _truncated(e: Evidence) -> Finding | None:
-    if _distinct(e.expected) < _FEWEST_FOR_BITS:
+    if distinct(e.expected) < _FEWEST_FOR_BITS:
         return None
     shortfall = np.abs(e.expected) - np.abs(e.actual)
     if not nearly_all(shortfall > 0):
@@ -87,14 +84,16 @@ def _stalled(e: Evidence) -> Finding | None:
         return None
     total = float(np.median(np.abs(e.actual)))
     for dtype in _NARROW:
-        if total == 1 / grid(dtype).roundoff:
-            text = f"stuck at {total:,.0f}, where a {dtype} sum of ones stops growing"
+        # Where the terms are ones, the total itself names the dtype.
+        at_ones = total * grid(dtype).roundoff
+        if at_ones == 1 or (dtype == e.dtype and at_ones >= _SMALLEST_TERM):
+            text = f"stuck at the power of two {total:,.0f}, short of the expected value"
             return Finding(text, f"a narrow accumulator: the sum is kept in {dtype}")
     return None
 
 
 def _narrowed(e: Evidence) -> Finding | None:
-    if not is_floating(e.dtype) or _distinct(e.actual) < _FEWEST_TO_FIT or not _is_slight(e):
+    if not is_floating(e.dtype) or distinct(e.actual) < FEWEST_TO_FIT or not _is_slight(e):
         return None
     for dtype in _NARROW:
         if dtype.itemsize < e.dtype.itemsize and nearly_all(e.actual.astype(dtype) == e.actual):
@@ -105,63 +104,30 @@ def _narrowed(e: Evidence) -> Finding | None:
 
 def _constant(e: Evidence) -> Finding | None:
     value = np.median(e.actual)
-    if _distinct(e.expected) < _FEWEST_TO_FIT or not nearly_all(e.actual == value):
+    if distinct(e.expected) < FEWEST_TO_FIT or not nearly_all(e.actual == value):
         return None
     return Finding(f"all {value:.6g}, although the expected values vary")
 
 
-def _factor(e: Evidence) -> Finding | None:
-    factor = float(np.median(e.actual / e.expected))
-    residual = rms(e.actual - factor * e.expected)
-    # Where the expected values are all alike, an offset may fit better.
-    if not _fits(e, factor * e.expected) or np.std(e.error) < residual:
+def _drift(e: Evidence) -> Finding | None:
+    """The weakest evidence, so it lists what may be behind it and blames nothing."""
+    if not is_floating(e.dtype) or distinct(e.expected) < FEWEST_TO_FIT:
         return None
-    spread = residual / rms(e.expected)
-    shown = f"1{factor - 1:+.3g}" if abs(factor - 1) < 1e-3 else f"{factor:.5g}"
-    cause = _meaning(factor, max(spread, _EXACT), e.wrong.shape)
-    return Finding(f"a constant factor: {shown} times the expected value", cause)
-
-
-def _meaning(factor: float, within: float, shape: tuple[int, ...]) -> str | None:
-    """What a factor says, if it is one that a familiar slip gives for this shape."""
-    slips = {-1.0: "a sign is wrong"}
-    for n in {*shape, math.prod(shape)} - {1}:
-        for ratio in (n / (n - 1), math.sqrt(n / (n - 1))):
-            slips[ratio] = slips[1 / ratio] = f"a count of {n} is confused with {n - 1}"
-        slips[n] = slips[1 / n] = f"a division by {n} is missing or made twice"
-    nearest = min(slips, key=lambda ratio: abs(ratio - factor))
-    # The match must also be close beside the factor's own distance from 1.
-    return slips[nearest] if abs(nearest - factor) < min(within, abs(factor - 1) / 20) else None
-
-
-def _offset(e: Evidence) -> Finding | None:
-    offset = float(np.median(e.error))
-    if not _fits(e, e.expected + offset):
+    ratio = e.actual / e.expected
+    if nearly_all((ratio > 0) & (ratio < 1)):
+        shortfall = 100 * (1 - np.median(ratio))
+        return Finding(
+            f"all too small, typically by {shortfall:.2g}%, as from a narrower accumulator or"
+            " missing terms"
+        )
+    if not _is_slight(e):
         return None
-    return Finding(f"a constant offset: the expected value {offset:+.5g}")
-
-
-def _noise(e: Evidence) -> Finding | None:
-    if not is_floating(e.dtype) or _distinct(e.expected) < _FEWEST_FOR_BITS or not _is_slight(e):
-        return None
-    if not _GOOD_FIT < np.mean(e.error > 0) < 1 - _GOOD_FIT:
-        return None
-    size = rms(e.error) / rms(e.expected)
-    roundoffs = size / grid(e.dtype).roundoff
+    roundoffs = rms(e.error) / rms(e.expected) / grid(e.dtype).roundoff
     return Finding(
-        f"small errors of both signs, about {size:.1g} of the values ({roundoffs:,.0f} roundoffs"
-        f" of {e.dtype}), as from a narrower accumulator, an approximation or cancellation"
+        f"small errors, about {roundoffs:,.0f} roundoffs of {e.dtype}, as from a narrower"
+        " accumulator, an approximation or cancellation"
     )
-
-
-def _fits(e: Evidence, model: Array) -> bool:
-    enough = _distinct(e.expected) >= _FEWEST_TO_FIT
-    return enough and nearly_all(np.abs(e.actual - model) <= _GOOD_FIT * np.abs(e.error))
 
 
 def _is_slight(e: Evidence) -> bool:
     return rms(e.error) < _NOISE * rms(e.expected)
-
-
-def _distinct(values: Array) -> int:
-    return len(np.unique(values))

@@ -9,6 +9,7 @@ from optest_kernels.core.dtypes import FLOAT64, Array, DType
 
 from ..failure import Mismatch
 
+FEWEST_TO_FIT = 3  # distinct values; one parameter fits any one, and two often by luck
 _SAMPLE = 4096  # wrong elements examined; more would not change a verdict
 _CHUNK = 2**20  # elements searched at a time, which bounds the memory for their indices
 _NEARLY_ALL = 0.95  # an explanation may miss a few elements, such as those at an edge
@@ -49,6 +50,10 @@ class Evidence:
 
 def nearly_all(holds: Array) -> bool:
     return bool(np.size(holds) and np.mean(holds) >= _NEARLY_ALL)
+
+
+def distinct(values: Array) -> int:
+    return len(np.unique(values))
 
 
 def rms(values: Array) -> float:

@@ -11,6 +11,7 @@ _BLOCK_WIDTHS = tuple(2**power for power in range(10, 1, -1))  # of vectors and 
 _INDEX_LIMITS = {2**15: 16, 2**16: 16, 2**31: 32, 2**32: 32}  # where an index of so many bits ends
 _WIDEST_BORDER = 3  # the padding of a 7x7 window
 _DENSE = 0.5  # share of a region that is wrong when the region as a whole is at fault
+_MOST = 0.75  # of the elements; a fault that follows the data's sign reaches about half
 _LISTED = 4  # indices
 
 
@@ -26,7 +27,7 @@ def location(wrong: Array) -> Finding | None:
         return Finding(f"{which} element only")
     if found := _flat_tail(wrong, count) or _axes(wrong, count) or _border(wrong, count):
         return found
-    return Finding("most elements" if count > _DENSE * wrong.size else "scattered")
+    return Finding("most elements" if count > _MOST * wrong.size else "scattered")
 
 
 def indices_hit(wrong: Array, axis: int) -> Array:
@@ -43,6 +44,8 @@ def _flat_tail(wrong: Array, count: int) -> Finding | None:
     """The end of the array as it lies in memory; whole rows are left to `_axes`."""
     start = int(wrong.argmax())
     length = wrong.size - start
+    if 2 * length > wrong.size and start not in _INDEX_LIMITS:
+        return None
     if count <= _DENSE * length or not _beyond_chance(count, length / wrong.size):
         return None
     text = f"the tail: the last {length:,} of {wrong.size:,} elements in memory order"
@@ -70,6 +73,8 @@ def _axes(wrong: Array, count: int) -> Finding | None:
 def _along(hit: Array, size: int, axis: str) -> Finding | None:
     """What the indices `hit`, which are not all of the axis, have in common."""
     first, last, count = int(hit[0]), int(hit[-1]), len(hit)
+    if count == size - first > size / 2 and not _remainder(first, size):
+        return Finding(f"all of {axis} but its first {first} of {size}")
     if count == size - first:
         return Finding(f"the tail of {axis}: its last {count} of {size}", _remainder(first, size))
     if count == last + 1:

@@ -7,7 +7,7 @@ import numpy as np
 
 from optest_kernels.core.dtypes import FLOAT64, Array
 
-from .evidence import Evidence, Finding, nearly_all
+from .evidence import Evidence, Finding, distinct, nearly_all
 
 _SHIFTS = (1, -1, 2, -2, 3, -3, 4, -4)
 _FEWEST = 4  # distinct values that must reappear elsewhere; fewer do so by chance
@@ -28,7 +28,7 @@ def misplaced(e: Evidence) -> Finding | None:
         there = e.all_expected[tuple(at[inside] for at in source)].astype(FLOAT64)
         gap = np.abs(e.actual[inside] - there)
         explained = gap <= _MUCH_CLOSER * np.abs(e.error[inside])
-        if nearly_all(explained) and len(np.unique(there[explained])) >= _FEWEST:
+        if nearly_all(explained) and distinct(there[explained]) >= _FEWEST:
             return finding
     return None
 

@@ -43,6 +43,7 @@ def chopped(bits):
         (np.s_[..., 32:], "the tail of axis 3: its last 3 of 35", "block of 4 to 32"),
         (np.s_[..., 29:], "the tail of axis 3: its last 6 of 35", None),
         (np.s_[-1, -1, -1, -8:], "the last 8 of 4,200 elements", "block of 16 to 32"),
+        (np.s_[..., 1:], "all of axis 3 but its first 1", None),
         (np.s_[:, 2], "only index 2 of axis 1", None),
         (np.s_[:, :, :2], "the start of axis 2", None),
         (np.s_[..., 7:12], "only indices 7 to 11 of axis 3", None),
@@ -82,7 +83,11 @@ def test_says_where_and_blames_only_on_evidence(index, where, cause):
         (RIGHT.reshape(2, 12, 35, 5).transpose(0, 3, 1, 2), "transposed", "strides"),
         (chopped(13), "truncated toward zero, with the low 13 bits lost", "drops bits"),
         (RIGHT.astype(FLOAT16), "each is a float16 value", "narrower accumulator"),
-        (RIGHT + 1e-4 * NOISE, "small errors of both signs", None),
+        (RIGHT + 1e-4 * NOISE, "small errors, about 1,6", None),
+        (RIGHT * (0.5 + NOISE / 20), "all too small, typically by 50%", None),
+        (RIGHT * (1 + NOISE[..., :1] / 9), "each line along axis 3", "statistic"),
+        (RIGHT * (1 + NOISE[:, :1] / 9), "each line along axis 1", "statistic"),
+        (RIGHT * 200 / 199, "a constant factor", "200 is confused with 199"),
     ],
 )
 def test_says_what_the_errors_look_like(actual, pattern, cause):
@@ -95,6 +100,7 @@ def test_says_what_the_errors_look_like(actual, pattern, cause):
     ("actual", "expected", "dtype", "cause"),
     [
         (256, 4096, BFLOAT16, "the sum is kept in bfloat16"),
+        (512, 4500, BFLOAT16, "the sum is kept in bfloat16"),
         (2048, 4097, FLOAT32, "the sum is kept in float16"),
         (0, np.nan, FLOAT32, "drops NaN"),
         (-3e38, -np.inf, FLOAT32, "start value"),
