@@ -66,6 +66,8 @@ class Comparison:
 
     def by_hand(self, tolerance: HandSet) -> Verdict:
         size = np.abs(finite_or_zero(self.expected))
+        if tolerance.max_relative_error is not None and size.size:
+            size = np.maximum(size, size.mean())  # or an element near zero could never pass
         return self.within(tolerance.atol + tolerance.relative * size)
 
     def within(self, limit: NDArray) -> Verdict:
@@ -98,11 +100,12 @@ class Comparison:
         pooled = np.asarray(pooled & np.logical_not(self.ignored))
         if not pooled.any():
             return verdict
-        arrays = self.actual, self.expected, self.ideal, spacing, noise.arithmetic, noise.total
-        errors = _Errors(*(np.asarray(array)[pooled] for array in arrays))
+        arrays = self.actual, self.expected, noise.arithmetic, noise.total, spacing
+        actual, expected, arithmetic, total, spacing = (np.asarray(x)[pooled] for x in arrays)
+        errors = _Errors(actual, expected, arithmetic, np.hypot(total, spacing / 12**0.5))
         findings = [errors.spread(), errors.bias(noise.precision.intermediate)]
-        if is_floating(self.dtype):
-            findings.append(errors.truncation(self.dtype, noise.precision.intermediate))
+        if noise.precision.is_full_for(self.dtype):
+            findings.append(truncation(actual, expected, arithmetic, self.dtype))
         share, complaint = max(findings)
         if share <= verdict.share:
             return verdict
@@ -113,18 +116,10 @@ class _Errors:
     """The finite errors of one output. Each test gives a share of its bound and a complaint."""
 
     def __init__(
-        self,
-        actual: NDArray,
-        expected: NDArray,
-        ideal: NDArray,
-        spacing: NDArray,
-        arithmetic: NDArray,
-        noise: NDArray,
+        self, actual: NDArray, expected: NDArray, arithmetic: NDArray, deviation: NDArray
     ) -> None:
-        self._actual, self._expected, self._ideal = actual, expected, ideal
-        self._arithmetic = arithmetic
-        self._deviation = np.hypot(noise, spacing / 12**0.5)  # with that of the last rounding
-        self._scores = (actual - expected) / self._deviation
+        self._expected, self._arithmetic, self._deviation = expected, arithmetic, deviation
+        self._scores = (actual - expected) / deviation
 
     def spread(self) -> tuple[float, str]:
         found = rms(self._scores)
@@ -146,19 +141,22 @@ class _Errors:
             limit = coherent + BIAS_LIMIT / (norm * distinct) ** 0.5
         return abs(slope) / limit, bias_complaint(slope, limit)
 
-    def truncation(self, dtype: DType, intermediate: float) -> tuple[float, str]:
-        """A rounded constant biases the result too, but only truncation is always short."""
-        size = np.abs(self._expected)
-        upward = np.abs(self._ideal) - size > COHERENT_DEVIATIONS * self._arithmetic
-        upward &= size > grid(dtype).smallest_normal
-        if intermediate > grid(dtype).roundoff or (np.abs(self._actual) > size)[upward].any():
-            return 0.0, ""
-        witnesses = np.unique(size[upward]).size
-        return (
-            np.inf if witnesses >= TRUNCATION_WITNESSES else 0.0,
-            f"it is truncated, not rounded: {witnesses} values should round away from zero, and"
-            " none does",
-        )
+
+def truncation(
+    actual: NDArray, expected: NDArray, arithmetic: NDArray, dtype: DType
+) -> tuple[float, str]:
+    """A rounded constant biases a result too, but only truncation always falls short."""
+    size = np.abs(expected)
+    upward = np.abs(widen(round_to(expected, dtype))) - size > COHERENT_DEVIATIONS * arithmetic
+    upward &= size > grid(dtype).smallest_normal
+    if (np.abs(actual) > size)[upward].any():
+        return 0.0, ""
+    witnesses = np.unique(size[upward]).size
+    return (
+        np.inf if witnesses >= TRUNCATION_WITNESSES else 0.0,
+        f"it is truncated, not rounded: {witnesses} values should round away from zero, and none"
+        " does",
+    )
 
 
 def rms_limit(count: int) -> float:

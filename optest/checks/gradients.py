@@ -7,7 +7,7 @@ import numpy as np
 
 from optest_kernels.core.dtypes import DType, is_floating
 
-from .buffers import Buffer
+from .buffers import Buffer, bits
 from .failure import CheckFailure, MalformedGradients
 from .groups import split
 from .linearisation import Linearisation, Setting
@@ -56,6 +56,14 @@ class Pullback:
     def __post_init__(self) -> None:
         seeds = self.arrays[: len(self.linearisation.setting.output_shapes)]
         self.seed = np.concatenate([widen(seed).ravel() for seed in seeds])
+
+    def has_full_seed(self) -> bool:
+        """Whether grad_out uses its own last bits, as the gradients then should."""
+        return all(
+            (bits(seed) % 2).any()
+            for seed in self.arrays[: len(self.linearisation.setting.output_shapes)]
+            if is_floating(seed.dtype)
+        )
 
     def with_seed(self, flat: NDArray) -> "Pullback":
         """`flat` holds values that the dtypes of grad_out can represent."""
@@ -144,15 +152,18 @@ class Backward(Session[Pullback]):
     def verify(self, trial: Pullback) -> Arrays:
         results = super().verify(trial)
         for name, result in zip(self.names, results, strict=True):
-            if self.probe == "redrawn" and trial.linearisation.has_full_precision(result.dtype):
-                self.mantissas.add(name, result, True)
+            if self.mantissas.wants(name) and self._setting.precision.is_full_for(result.dtype):
+                self.mantissas.add(name, result, inexact=trial.has_full_seed())
         for masked in self.off_kinks(trial):
             super().verify(masked)
         return results
 
+    def resolves(self, trial: Pullback) -> bool:
+        return trial.linearisation.is_resolved
+
     def off_kinks(self, trial: Pullback) -> Iterator[Pullback]:
         """With no grad_out on the kinks, their leeway no longer covers for their neighbours."""
-        kink = trial.linearisation.point.kink
+        kink = trial.linearisation.point.kink if self.resolves(trial) else np.False_
         if kink.any() and not kink.all():
             yield trial.with_seed(np.where(kink, 0, trial.seed))
 
@@ -204,14 +215,16 @@ class Backward(Session[Pullback]):
         if not isinstance(declared, tuple):
             declared = (declared,) * len(self._outputs)
         self.require_one_per_output(declared, len(self._outputs))
-        return tuple(
-            round_to(signed_weights(self.rng, r.shape) * live, dtype if is_wide(r) else r.dtype)
-            for r, dtype, live in zip(self._outputs, declared, self._live, strict=True)
-        )
+        seeds = []
+        for r, dtype, live in zip(self._outputs, declared, self._live, strict=True):
+            weights = signed_weights(self.rng, r.shape) * live
+            weights = np.abs(weights) if self.subject.positive_grad_out else weights
+            seeds.append(round_to(weights, dtype if is_wide(r) else r.dtype))
+        return tuple(seeds)
 
     def _seed_operands(self, seeds: Arrays) -> list[Operand]:
         names = [f"grad_out[{k}]" for k in range(len(seeds))] if seeds[1:] else ["grad_out"]
         return [
-            Operand(k, name, seed, self.contract, is_seed=True)
+            Operand(k, name, seed, self.contract, backward=True, is_seed=True)
             for k, (name, seed) in enumerate(zip(names, seeds, strict=True))
         ]

@@ -65,7 +65,7 @@ class Groups:
         if len(self.output_shapes) == 1 and self.output_axes == self._in_place:
             others = [a for a in range(len(self.output_shapes[0])) if a not in self.axes]
             return np.ravel(values.reshape(self.output_shapes[0]).sum(tuple(others)))
-        return np.bincount(self.of_output, values, self.count)
+        return np.bincount(self.of_output, values, self.count).astype(values.dtype)
 
     def describe(self, group: int) -> str:
         """The index expression of one group, as [3, :]."""

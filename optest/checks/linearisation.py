@@ -4,28 +4,28 @@ The model starts cheap and narrow. It is completed, a step at a time, only while
 it, so a correct kernel usually costs two reference calls for each direction.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from optest_kernels.core.dtypes import FLOAT64, DType, Shape
+from optest_kernels.core.dtypes import FLOAT64, DType, Shape, is_floating
 
 from .comparison import COHERENT_DEVIATIONS
-from .failure import CheckFailure
 from .groups import Groups, find_groups
-from .locating import gradient_failure
+from .locating import gradient_failure, non_finite_failure
 from .noise import DEVIATION, PERSISTENT_BIAS, PROBE_LENIENCY, Precision, growth_of
 from .oracle import Arrays
 from .projection import FLAT, GradientModel, Residuals
 from .rounding import NDArray, grid, widen
 from .slopes import FlatReference, Point, Slope
-from .statistics import finite_or_zero, peak, rms
+from .statistics import finite_or_zero, peak, quantile, rms
 from .subject import Subject
-from .wording import index_of
 
 OVERFLOW_HEADROOM = 16.0  # a gradient this near the dtype's limit may overflow on its way
+RESOLVED = 2.0**14  # beyond this enlargement, one step may span a feature of the given inputs' size
+COARSE = 0.25  # of the given inputs' size: one rounding then spans such a feature
 FLOOR_REACH = 16.0  # inputs this many times larger than the given ones lower a gradient's floor
 
 
@@ -70,9 +70,7 @@ class Linearisation:
         self._rng, self._given = rng, given
         self._positions = setting.positions * directions
         self._models: dict[int, GradientModel] = {}
-        self._refinements: list[Callable[[], None]] = [self.condition, self._find_near_kinks]
-        if given:
-            self._refinements.insert(1, self._regroup)
+        self._refined = 0  # steps taken so far
 
     @cached_property
     def point(self) -> Point:
@@ -80,8 +78,9 @@ class Linearisation:
             self._given is None
             and self.setting.precision.summation < grid(FLOAT64).roundoff * 2**10
         )
+        coarse = max(self._enlargement) * self.setting.precision.intermediate > COARSE
         inputs = tuple(map(widen, self._inputs))
-        point = Point(self.setting.reference, inputs, self._outputs, self._rng, precise)
+        point = Point(self.setting.reference, inputs, self._outputs, self._rng, precise, coarse)
         point.explore(self._positions, bool(self._given and self._given.point.keeps_ties))
         return point
 
@@ -90,15 +89,17 @@ class Linearisation:
         if self._given:
             return dict(self._given.groups)
         shapes = self.setting.output_shapes
-        return {i: find_groups(self.point, s, shapes, self._rng) for i, s in self._slopes.items()}
+        return {i: find_groups(self.point, s, shapes, self._rng) for i, s in self.slopes.items()}
+
+    @property
+    def is_resolved(self) -> bool:
+        """Whether differences can be trusted here. Those of sin() or floor() at 2**40 cannot."""
+        return max(self._enlargement) <= RESOLVED
 
     def condition(self) -> None:
         if not self.point.curves:
             self.point.measure_conditioning()
             self._models.clear()
-
-    def has_full_precision(self, dtype: DType) -> bool:
-        return self.setting.precision.intermediate <= grid(dtype).roundoff
 
     def judge(
         self,
@@ -141,7 +142,7 @@ class Linearisation:
 
     def blind_spots(self, seed: NDArray) -> Iterator[tuple[int, bool]]:
         """Inputs for which a gradient of zeros would pass, and whether the reference is flat."""
-        for position, first in self._slopes.items():
+        for position, first in self.slopes.items():
             zeros = np.zeros(first.direction.size)
             found = self._project(position, seed, zeros, 1.0, None)
             if self._outputs.size and all(each.share(pooled=True) <= 1 for each in found):
@@ -152,7 +153,7 @@ class Linearisation:
             setting = self.setting
             self._models[position] = GradientModel.of(
                 self.point,
-                self._slopes[position],
+                self.slopes[position],
                 self.groups[position],
                 setting.subject.inputs[position].dtype,
                 setting.precision,
@@ -163,7 +164,7 @@ class Linearisation:
         return self._models[position]
 
     @property
-    def _slopes(self) -> dict[int, Slope]:
+    def slopes(self) -> dict[int, Slope]:
         return {slope.position: slope for slope in self.point.slopes}
 
     def _judge(
@@ -177,17 +178,27 @@ class Linearisation:
         gradient = widen(result).ravel()
         while True:
             usable, used = self._finite_part(position, seed, gradient, lenient)
+            if not self.is_resolved:
+                return []
             found = self._project(
                 position, used, usable, PROBE_LENIENCY if lenient else 1, directions
             )
             worst = max(found, key=lambda each: each.share(pooled=not lenient))
             if worst.share(pooled=not lenient) <= 1:
                 return found
-            if not self._refinements:
+            if not self._refine():
                 name, model = self.setting.name(position), self.model(position)
                 raise gradient_failure(name, self.point, model, worst, used, usable)
-            self._refinements.pop(0)()
-            self._models.clear()
+
+    def _refine(self) -> bool:
+        """Complete the model by one step. False if it is complete."""
+        steps = self.condition, self._regroup, self._find_near_kinks
+        if self._refined == len(steps):
+            return False
+        steps[self._refined]()
+        self._refined += 1
+        self._models.clear()
+        return True
 
     def _project(
         self,
@@ -236,18 +247,12 @@ class Linearisation:
         compute_dtype = self.setting.subject.contract.compute_dtype or x.dtype
         largest = min(grid(x.dtype).largest, grid(compute_dtype).largest)
         if size * OVERFLOW_HEADROOM < largest and not slope.singular.any():
-            raise CheckFailure(
-                f"{self.setting.name(position)}: {np.count_nonzero(spoilt)} of {spoilt.size}"
-                " elements are not finite",
-                [
-                    f"First at index {index_of(flat, x.shape)}: got {gradient[flat]}, expected"
-                    f" {float(seed @ column):.6g}"
-                ],
-            )
+            name = self.setting.name(position)
+            raise non_finite_failure(name, x, gradient, spoilt, float(seed @ column))
 
     def _regroup(self) -> None:
         """What separated on the given inputs need not on these."""
-        for i, slope in self._slopes.items():
+        for i, slope in self.slopes.items() if self._given else ():
             shapes, axes = self.setting.output_shapes, self.groups[i].axes
             self.groups[i] = find_groups(self.point, slope, shapes, self._rng, axes)
 
@@ -255,7 +260,7 @@ class Linearisation:
         point, precision = self.point, self.setting.precision
         roundoff = max(precision.intermediate, precision.accumulated())
         point.find_near_kinks(roundoff)
-        if point.kink.any() and not point.keeps_ties and any(map(point.has_ties, self._slopes)):
+        if point.should_keep_ties():
             point.explore(self._positions, keep_ties=True)
             point.find_near_kinks(roundoff)
 
@@ -267,14 +272,35 @@ class Linearisation:
         return max(recomputed, groups.outputs_each**0.5)
 
     def _floor(self, position: int) -> float:
-        """A probe's allowance is no lower than the one that the given inputs earn. A gradient is
-        an output over an input, so that falls in proportion once the input is much larger."""
-        if self._given is None:
+        """A probe's allowance is no lower than the one that the given inputs earn.
+
+        Where the function saturates, as attention does, the reference no longer shows the terms
+        that the kernel cancels. They are then taken to grow with the other inputs. Where it is as
+        steep as before on a much larger input, as a norm is, they shrink with the gradient.
+        """
+        given = self._given
+        if given is None:
             return 0.0
-        model = self._given.model(position)
+        model = given.model(position)
         earned = model.relative * (model.steepness.sum() / (model.span.sum() or np.inf)) ** 0.5
-        sizes = [rms(each.point.weights(position)) for each in (self._given, self)]
-        return float(earned * min(1, FLOOR_REACH * sizes[0] / (sizes[1] or np.inf)))
+        growth = dict(enumerate(self._enlargement))
+        own = growth.pop(position)
+        now, before = (quantile(np.abs(each.slopes[position].value)) for each in (self, given))
+        if now * FLOOR_REACH > before > 0:
+            return float(earned * FLOOR_REACH / max(own, FLOOR_REACH))
+        return float(earned * max([1, *growth.values()]))
+
+    @cached_property
+    def _sizes(self) -> list[float]:
+        return [
+            rms(finite_or_zero(widen(x))) if is_floating(x.dtype) else 0.0 for x in self._inputs
+        ]
+
+    @cached_property
+    def _enlargement(self) -> list[float]:
+        """By input: its size over that of the given one."""
+        pairs = zip(self._sizes, (self._given or self)._sizes, strict=True)
+        return [new / old if old else 1.0 for new, old in pairs]
 
     def _persistent(self, position: int, seed: NDArray, gradient: NDArray) -> float:
         """The relative error that every draw may share."""

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from .diagnosis import describe
 from .failure import CheckFailure, Mismatch
 from .projection import GradientModel, Residuals
 from .rounding import NDArray
 from .slopes import Point
-from .wording import element_line, index_of, mismatch_failure
+from .wording import element_line, index_of, mismatch_failure, number
 
 WHOLE_GRADIENT = 16  # elements in a group, up to which each gets differences of its own
 
@@ -56,6 +57,22 @@ def gradient_failure(
     expected, limit = (x[flat] for x in elements(_mask(suspects, gradient.size)))
     line = element_line(index_of(flat, groups.shape), gradient[flat], expected, limit, model.dtype)
     return CheckFailure(f"{name}: {_extent(model, failed, group)}", [line, *_factor(failed)])
+
+
+def non_finite_failure(
+    name: str, x: NDArray, gradient: NDArray, spoilt: NDArray, first_right: float
+) -> CheckFailure:
+    """Only the first spoilt element has been differenced; its right value stands in for all."""
+    first = int(spoilt.argmax())
+    arrays = gradient, np.where(spoilt, first_right, gradient), np.zeros(x.size), spoilt
+    actual, expected, limit, wrong = (array.reshape(x.shape) for array in arrays)
+    mismatch = Mismatch(name, actual, expected, limit, wrong, x.dtype)
+    line = f"First at index {index_of(first, x.shape)}: got {gradient[first]}, expected"
+    return CheckFailure(
+        f"{name}: {np.count_nonzero(spoilt)} of {x.size} elements are not finite",
+        [f"{line} {number(first_right, x.dtype)}", *describe(mismatch)],
+        mismatch,
+    )
 
 
 def _mask(indices: NDArray, size: int) -> NDArray:

@@ -53,6 +53,10 @@ class Precision:
         roundoffs = intermediate, min(summation, single), summation
         return cls(*(contract.slack * roundoff for roundoff in roundoffs), underflow)
 
+    def is_full_for(self, dtype: DType) -> bool:
+        """Whether a result of this dtype has no excuse for its last bits."""
+        return is_floating(dtype) and self.intermediate <= grid(dtype).roundoff
+
     def accumulated(self, growth: float = 1.0) -> float:
         """The relative error of the arithmetic, given the `growth_of` its sums."""
         return self.arithmetic * BASE_GROWTH + self.summation * growth

@@ -12,6 +12,7 @@ from .rounding import NDArray, grid, round_to, ulp, value_range, widen
 from .statistics import finite_or_zero, peak
 
 WIDE_LIMIT = 2.0**40  # squares, and sums of them, still fit a float32 accumulator
+BACKWARD_LIMIT = 2.0**20  # derivatives hold higher powers, and recomputed exponents must cancel
 HALF_LIMIT = 60000.0  # nearly all of float16
 HALF_ARITHMETIC_LIMIT = 64.0  # where the contract says float16, squares must fit that
 SEED_HEADROOM = 16.0  # a gradient is grad_out times a derivative, which needs room too
@@ -24,6 +25,7 @@ class Operand:
     given: NDArray
     contract: Contract
     domain: Interval | None = None
+    backward: bool = False  # of a backward kernel
     is_seed: bool = False  # grad_out, not an input
 
     @property
@@ -39,8 +41,10 @@ class Operand:
         """The largest magnitude that a probe tries. The smallest is about its reciprocal."""
         if self.contract.compute_dtype == FLOAT16:
             limit = HALF_ARITHMETIC_LIMIT
+        elif self.dtype == FLOAT16:
+            limit = HALF_LIMIT
         else:
-            limit = HALF_LIMIT if self.dtype == FLOAT16 else WIDE_LIMIT
+            limit = BACKWARD_LIMIT if self.backward else WIDE_LIMIT
         return limit / SEED_HEADROOM if self.is_seed else limit
 
     @cached_property

@@ -14,7 +14,7 @@ from .comparison import COHERENT_DEVIATIONS, Comparison, Verdict
 from .conversions import is_conversion
 from .failure import CheckFailure, Mismatch
 from .mantissa import LOW_BITS
-from .noise import PERSISTENT_BIAS, Noise, Precision, Scale
+from .noise import PERSISTENT_BIAS, PROBE_LENIENCY, Noise, Precision, Scale
 from .operands import Operand
 from .oracle import Arrays, as_tuple, is_wide
 from .probes import run_probes
@@ -73,11 +73,13 @@ class Forward(Session[Answer]):
         plain = self.contract.compute_dtype is None and self.contract.slack <= 1
         self.converts = plain and len(self.baseline) == 1 and self._converts(self.given)
         if self.subject.probed:
-            self._floors = [scale.floors() for scale in self._scales(self.given)]
-        share = self._judge(self.given, self.baseline, lenient=False)
+            # Probes multiply their noise, so this leaves them the given inputs' own allowance.
+            floors = (scale.floors() for scale in self._scales(self.given))
+            self._floors = [(local / PROBE_LENIENCY, total) for local, total in floors]
+        share = self._judge(self.given, self.baseline, self.subject.as_probe)
         if self.subject.takes_out and any(self._may_equal_poison(k) for k in self.checked):
             self.poison = 1
-            self._judge(self.given, self.run(self.given), lenient=False)
+            self._judge(self.given, self.run(self.given), self.subject.as_probe)
             self.poison = 0
         return share
 
@@ -235,9 +237,7 @@ class Forward(Session[Answer]):
         return not is_floating(self.baseline[k].dtype) or bool(np.isnan(expected).any())
 
     def _tally_mantissas(self, k: int, result: NDArray, comparison: Comparison) -> None:
-        if not (self.subject.probed and is_floating(result.dtype)):
-            return
-        full = self.precisions[k].intermediate <= grid(result.dtype).roundoff
+        full = self.subject.probed and self.precisions[k].is_full_for(result.dtype)
         if full and self.mantissas.wants(self.names[k]):
             needed = bits(round_to(comparison.ideal, result.dtype)) % 2**LOW_BITS != 0
             self.mantissas.add(self.names[k], result, needed)

@@ -10,6 +10,7 @@ from .comparison import rms_limit
 from .groups import Groups
 from .noise import DEVIATION, ELEMENT_LIMIT, Precision
 from .rounding import NDArray, grid
+from .sensitivity import NUDGE
 from .slopes import Point, Slope
 from .statistics import finite_or_zero, peak, quantile, rms
 from .subject import HandSet
@@ -73,16 +74,23 @@ class GradientModel:
         arithmetic = DEVIATION * precision.accumulated(growth)
         relative = float(np.hypot(DEVIATION * precision.intermediate, arithmetic))
         # Pooled by root mean square: a saturated softmax cancels terms far above its median.
-        steepness = np.maximum(slope.value**2, rms(slope.value) ** 2)
+        typical = max(rms(slope.value), rms(point.untied.get(slope.position, slope.value)))
+        steepness = np.maximum(slope.value**2, typical**2)
         instability = np.zeros(steepness.shape)
         if (curve := point.curves.get(slope.position)) is not None:
             hidden = _hidden_terms(point, slope, groups)
             is_flat = rms(slope.value) <= FLAT * rms(slope.fuzz)
-            instability += ((relative if is_flat else arithmetic) * hidden) ** 2
+            is_linear = rms(curve) <= rms(slope.value) * NUDGE**0.5
+            roundoff = relative if is_flat else 0.0 if is_linear else arithmetic
+            instability += (roundoff * hidden) ** 2
             instability += relative**2 * np.maximum(curve, quantile(curve)) ** 2
             instability += relative**2 * _saved_output(point, slope, curve) ** 2
         span = groups.sum_inputs(slope.direction**2)
-        underflow = max(grid(dtype).smallest, precision.underflow)
+        # An intermediate such as grad_out / size may underflow, and then be multiplied by an input.
+        size = rms(finite_or_zero(point.inputs[slope.position]))
+        underflow = max(grid(dtype).smallest, precision.underflow) * max(
+            1, size / ELEMENT_LIMIT / 2
+        )
         return cls(
             groups, dtype, relative, steepness, instability, span, floor, underflow, tolerance
         )

@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .comparison import truncation
+from .failure import CheckFailure
 from .oracle import Arrays
 from .rounding import NDArray, widen
+from .statistics import finite_or_zero, rms
 
 if TYPE_CHECKING:
     from .gradients import Backward, Pullback
@@ -18,21 +21,42 @@ SMALLEST_BLOCK = 16  # outputs; the noise of so few hides no whole element
 
 def scrutinise(session: "Backward", trial: "Pullback", results: Arrays) -> float:
     """Returns the share of the bound that the gradients used."""
-    share = _judge(trial, results)
+    lenient = session.subject.as_probe
+    share = _judge(trial, results, lenient)
     for masked in session.off_kinks(trial):
         trial, results = masked, session.run(masked)
-        share = max(share, _judge(trial, results))
+        share = max(share, _judge(trial, results, lenient))
     for position, result in zip(session.wrt, results, strict=True):
-        if result.size and trial.linearisation.groups[position].inputs_each > 1:
+        if lenient or not result.size:
+            continue
+        if trial.linearisation.groups[position].inputs_each == 1:
+            _judge_rounding(trial, position, result)
+        else:
             _judge_suspects(trial, results, position, result)
             if session.subject.probed:
                 _judge_blocks(session, trial, position)
     return share
 
 
-def _judge(trial: "Pullback", results: Arrays) -> float:
-    passed = trial.linearisation.judge(trial.seed, results, lenient=False)
-    return max((each.share(pooled=True) for found in passed.values() for each in found), default=0)
+def _judge(trial: "Pullback", results: Arrays, lenient: bool) -> float:
+    passed = trial.linearisation.judge(trial.seed, results, lenient)
+    return max(
+        (each.share(pooled=not lenient) for found in passed.values() for each in found), default=0
+    )
+
+
+def _judge_rounding(trial: "Pullback", position: int, result: NDArray) -> None:
+    """Each element has a projection of its own, which amounts to knowing its right value."""
+    linearisation, setting = trial.linearisation, trial.linearisation.setting
+    if setting.subject.tolerance or not setting.precision.is_full_for(result.dtype):
+        return
+    slope = linearisation.slopes[position]
+    projected = linearisation.groups[position].sum_outputs(trial.seed * slope.value)
+    expected = finite_or_zero(projected / slope.direction)
+    arithmetic = setting.precision.accumulated() * np.maximum(np.abs(expected), rms(expected))
+    share, complaint = truncation(widen(result).ravel(), expected, arithmetic, result.dtype)
+    if share > 1:
+        raise CheckFailure(f"{setting.name(position)}: {complaint}")
 
 
 def _judge_suspects(trial: "Pullback", results: Arrays, position: int, result: NDArray) -> None:
@@ -40,7 +64,7 @@ def _judge_suspects(trial: "Pullback", results: Arrays, position: int, result: N
     are: the last of each group, and those left at zero."""
     linearisation = trial.linearisation
     groups = linearisation.groups[position]
-    random = next(s.direction for s in linearisation.point.slopes if s.position == position)
+    random = linearisation.slopes[position].direction
     suspects = [groups.input_ranks == groups.inputs_each - 1, widen(result).ravel() == 0]
     if directions := [random * chosen for chosen in suspects if chosen.any() and not chosen.all()]:
         linearisation.judge(trial.seed, results, False, position, directions)

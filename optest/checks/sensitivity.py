@@ -70,10 +70,9 @@ class Sensitivity:
         of floor(), or a tie, as of argmax().
         """
         output = self._outputs[position]
-        is_index = output.dtype.kind in "iu"
         found = np.zeros(output.shape)
         for _ in range(JUMP_PAIRS if self._floating else 0):
-            moves = {i: self._move(i, JUMP_REACH * roundoff, is_index) for i in self._floating}
+            moves = self._moves(JUMP_REACH * roundoff, output)
             up, down = (
                 self._change({i: sign * move for i, move in moves.items()})[position]
                 for sign in (1, -1)
@@ -82,11 +81,18 @@ class Sensitivity:
             found = np.maximum(found, stepped * np.maximum(np.abs(up), np.abs(down)))
             yield found
 
-    def _move(self, position: int, reach: float, zeros_too: bool) -> NDArray:
-        size = np.abs(finite_or_zero(self._inputs[position]))
-        if zeros_too:  # zeros tie with each other, and no relative error parts them
-            size = np.where(size == 0, size[size > 0].min(initial=1), size)
-        return np.asarray(reach * size * self._rng.uniform(-1, 1, size.shape))
+    def _moves(self, reach: float, output: NDArray) -> dict[int, NDArray]:
+        inputs = {i: finite_or_zero(self._inputs[i]) for i in self._floating}
+        rank = max(x.squeeze().ndim for x in inputs.values())
+        if output.dtype.kind == "b" or (not is_wide(output) and output.squeeze().ndim < rank):
+            # Comparisons and argmax() have a rule for exact ties, so equal values move together.
+            frequency = self._rng.uniform(1e3, 1e4)
+            return {i: reach * x * np.sin(frequency * sum(np.frexp(x))) for i, x in inputs.items()}
+        if not is_wide(output):  # a sort has none, and no relative error parts tied zeros
+            inputs = {
+                i: np.where(x, x, np.abs(x[x != 0]).min(initial=1)) for i, x in inputs.items()
+            }
+        return {i: reach * x * self._rng.uniform(-1, 1, x.shape) for i, x in inputs.items()}
 
     def _change(self, moves: dict[int, NDArray]) -> Arrays:
         moved = [np.asarray(x + moves[i]) if i in moves else x for i, x in enumerate(self._inputs)]

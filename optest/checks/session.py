@@ -80,6 +80,10 @@ class Session(ABC, Generic[AnyTrial]):
     def drifts(self, trial: AnyTrial, results: Arrays) -> dict[str, tuple[float, float]]:
         """By result: its relative error as a whole, and how much of that may persist."""
 
+    def resolves(self, trial: AnyTrial) -> bool:
+        """False if the trial could show only that the results are finite."""
+        return True
+
     def reseed(self, purpose: str) -> None:
         """Give each probe a stream of its own, so that skipping one changes no other."""
         self.rng = np.random.default_rng([self.seed % 2**64, zlib.crc32(purpose.encode())])
@@ -92,7 +96,9 @@ class Session(ABC, Generic[AnyTrial]):
             # One range for all means the data, not the indices or labels beside them.
             applies = is_floating(x.dtype) or not has_floats or contract.domains is not None
             domain = contract.domain_of(i) if applies else None
-            operands.append(Operand(first + i, subject.input_name(i), x, contract, domain))
+            operands.append(
+                Operand(first + i, subject.input_name(i), x, contract, domain, self.backward)
+            )
         return operands
 
     @staticmethod

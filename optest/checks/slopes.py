@@ -21,6 +21,7 @@ FINE_STEP = 2.0**-17  # with a second stencil to cancel curvature, for float64 k
 REFERENCE_ROUNDINGS = 16  # granted to the reference itself
 LEAST_WEIGHT = 2.0**-8  # of an element's own size, so that the step changes it at all
 KINK = 2.0**-10  # relative disagreement of the one-sided slopes that no curvature explains
+KINK_FUZZ = 256.0  # an ill-conditioned reference is this much noisier than its outputs suggest
 JUMP = 2.0**-8  # of the outputs' size: a change this large over one step is a discontinuity
 DRIFT_KINK = 2.0**-4  # a slope that changes by this much over one NUDGE has crossed a kink
 KINK_REACH = 4.0  # roundoffs by which a kernel's intermediates may land beyond a kink
@@ -51,11 +52,15 @@ class Point:
         outputs: NDArray,
         rng: np.random.Generator,
         precise: bool = False,
+        coarse: bool = False,
     ) -> None:
+        """`precise` spends more calls, for a float64 kernel. `coarse` says that the inputs are so
+        large that a kernel which rounds its output cannot resolve their ties: none is judged."""
         self._reference, self.inputs, self.outputs = reference, inputs, outputs
-        self._rng, self._precise = rng, precise
+        self._rng, self._precise, self._coarse = rng, precise, coarse
         self.slopes: list[Slope] = []
         self.curves: dict[int, NDArray] = {}  # by input: change of slope per relative input error
+        self.untied: dict[int, NDArray] = {}  # by input: a slope that does not keep ties
         self.keeps_ties = False
         self._weights: dict[int, NDArray] = {}
         self._classes: dict[int, NDArray] = {}
@@ -79,10 +84,16 @@ class Point:
         A direction that moves equal values equally keeps their ties. Then every convention for
         breaking them gives the same slope, and only a gradient counted twice does not.
         """
-        self.keeps_ties = keep_ties
+        self.keeps_ties = keep_ties and not self._coarse
         self.slopes = [self.along(i, self._random_direction(i)) for i in positions]
-        if not keep_ties and self.kink.any() and any(map(self.has_ties, set(positions))):
+        if self.should_keep_ties():
             self.explore(positions, keep_ties=True)
+
+    def should_keep_ties(self) -> bool:
+        if self.keeps_ties or self._coarse or not self.kink.any():
+            return False
+        classes = (self._tie_classes(slope.position) for slope in self.slopes)
+        return any(each.max() + 1 < each.size for each in classes)
 
     def weights(self, position: int) -> NDArray:
         """The size of a direction's elements: that of the smaller values, or of their spread."""
@@ -94,10 +105,6 @@ class Point:
             weights = np.maximum(typical, LEAST_WEIGHT * np.abs(x))
             self._weights[position] = np.where(np.isfinite(x), weights, 0.0)
         return self._weights[position]
-
-    def has_ties(self, position: int) -> bool:
-        classes = self._tie_classes(position)
-        return bool(classes.max(initial=0) + 1 < classes.size)
 
     def evened(self, position: int, direction: NDArray) -> NDArray:
         """`direction`, averaged over equal values if ties are being kept."""
@@ -128,9 +135,9 @@ class Point:
         singular = ~np.isfinite(value)
         forward, value, gap = map(finite_or_zero, (forward, value, gap))
         fuzz, size = self._fuzz(position, value, step), np.abs(value)
-        kink = gap > KINK * np.maximum(size, min(rms(size), 2 * quantile(size))) + 16 * fuzz
+        kink = gap > KINK * np.maximum(size, min(rms(size), 2 * quantile(size))) + KINK_FUZZ * fuzz
         if kink.any():
-            singular |= kink & (size * STEP > JUMP * self.output_size)
+            singular |= kink & (self._coarse | self._jumps(value))
             value, gap = np.where(singular, 0, value), np.where(singular, 0, gap)
         return Slope(position, direction, value, forward, gap, fuzz, kink | singular, singular)
 
@@ -150,10 +157,15 @@ class Point:
             drift = np.abs(self._drift(slope, nearby))
             fuzz = self._fuzz(slope.position, slope.value, STEP)
             size = np.maximum(np.abs(slope.value), rms(slope.value))
-            crossed = ~slope.kink & (drift > DRIFT_KINK * size + 16 * fuzz)
+            crossed = ~slope.kink & (drift > DRIFT_KINK * size + KINK_FUZZ * fuzz)
             self._widen(slope, crossed, drift)
             excess = np.maximum(drift - fuzz, 0)
             self.curves[slope.position] = np.where(slope.kink, 0, excess / NUDGE)
+            if self.keeps_ties:  # moving all equal values together may show none of the terms
+                weights = self.weights(slope.position)
+                direction = weights * signed_weights(self._rng, weights.shape)
+                untied = finite_or_zero(self.one_sided(slope.position, direction))
+                self.untied[slope.position] = np.where(self._jumps(untied), 0, untied)
 
     def find_near_kinks(self, roundoff: float) -> None:
         """Mark the outputs with a kink that the kernel's own rounding could have crossed.
@@ -162,7 +174,7 @@ class Point:
         """
         reach = max(KINK_REACH * roundoff, NUDGE)
         for _ in range(KINK_PAIRS):
-            moves = self._relative_moves(reach)
+            moves = self._relative_moves(reach, zeros=16 * STEP)
             sides = self._moved(moves), self._moved([-move for move in moves])
             for slope in self.slopes:
                 up, down = (self._drift(slope, side) for side in sides)
@@ -180,6 +192,9 @@ class Point:
         backward = self.one_sided(position, direction, -2 * step)
         return forward, (2 * forward + backward) / 3, (forward - backward) * (2 / 3)
 
+    def _jumps(self, slope: NDArray) -> NDArray:
+        return np.asarray(np.abs(slope) * STEP > JUMP * self.output_size)
+
     def _fuzz(self, position: int, value: NDArray, step: float) -> NDArray:
         weights = self.weights(position)
         offset = rms(finite_or_zero(self.inputs[position])) / (rms(weights) or 1)
@@ -190,16 +205,19 @@ class Point:
         moved = self.one_sided(slope.position, slope.direction, at=at)
         return finite_or_zero(moved - slope.forward)
 
-    @staticmethod
-    def _widen(slope: Slope, kink: NDArray, drift: NDArray) -> None:
+    def _widen(self, slope: Slope, kink: NDArray, drift: NDArray) -> None:
         slope.gap = np.where(kink, np.maximum(slope.gap, drift), slope.gap)
         slope.kink = slope.kink | kink
+        slope.singular = slope.singular | (kink & self._coarse)
 
-    def _relative_moves(self, size: float) -> list[NDArray]:
-        return [
-            size * finite_or_zero(x) * signed_weights(self._rng, x.shape) if is_wide(x) else x * 0.0
-            for x in self.inputs
-        ]
+    def _relative_moves(self, size: float, zeros: float = 0.0) -> list[NDArray]:
+        moves = [np.zeros(x.shape) for x in self.inputs]
+        for i, x in enumerate(self.inputs):
+            if is_wide(x):  # zeros tie with each other, and no relative error would part them
+                least = zeros * self.weights(i).reshape(x.shape)
+                reach = np.where(x == 0, least, size * finite_or_zero(x))
+                moves[i] = reach * signed_weights(self._rng, x.shape)
+        return moves
 
     def _moved(self, moves: Sequence[NDArray]) -> "Point":
         pairs = zip(self.inputs, moves, strict=True)

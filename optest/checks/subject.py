@@ -37,6 +37,8 @@ class Subject:
     unchecked_outputs: frozenset[int] = frozenset()
     tolerance: HandSet | None = None
     probed: bool = True  # False: the given inputs only, in as few calls as is sound
+    as_probe: bool = False  # judge the given inputs as leniently as a probe's
+    positive_grad_out: bool = False  # so that the sums of a backward kernel have one sign
     require_finite: bool = False  # a reference that is not finite on finite inputs is misuse
 
     def input_name(self, position: int) -> str:

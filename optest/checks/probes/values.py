@@ -12,11 +12,11 @@ import numpy as np
 from optest_kernels.core.dtypes import accumulator
 
 from ..conversions import near_midpoints
-from ..operands import Operand
+from ..operands import HALF_LIMIT, Operand
 from ..oracle import replaced
 from ..rounding import NDArray, grid, widen
 from ..session import Session
-from ..statistics import peak, rms
+from ..statistics import finite_or_zero, peak, rms
 from .catalogue import Family, probe
 
 Rng: TypeAlias = np.random.Generator
@@ -31,6 +31,7 @@ LARGEST_OFFSET = 2.0**16  # deviations; the sensitivity is still linear there
 OFFSET_STEPS = 16  # roundoffs of the offset in one deviation, so that the spread survives
 SPIKE = 64.0  # times the peak: one such term outweighs the rounding of thousands
 MASKED_SHARE = 0.4  # of each row
+BACKWARD_TOGETHER = 2.0**8  # the largest values that the operands of a backward kernel all take
 MIDPOINTS = 256  # enough for both parities, both neighbours and the edges of the range
 MIDPOINT_CALLS = 16
 INT64_LIMIT = 2**63 - 1
@@ -48,12 +49,8 @@ def value_probe(
                 return
             operands = [o for o in session.operands if o.floating and o.given.size]
             used = {o.position: _try_each(session, o, candidates) for o in operands}
-            if together and len(operands) > 1:
-                session.situation = "applied to every operand at once"
-                arrays = [used.get(i) for i in range(len(session.operands))]
-                pairs = zip(arrays, session.given.arrays, strict=True)
-                if trial := session.expect(tuple(y if x is None else x for x, y in pairs)):
-                    session.verify(trial)
+            if together:
+                _try_together(session, {i: x for i, x in used.items() if x is not None})
 
         return candidates
 
@@ -65,6 +62,16 @@ def _try_each(session: Session[Any], operand: Operand, candidates: Candidates) -
     return try_first(session, operand, map(operand.stored, values))
 
 
+def _try_together(session: Session[Any], changed: dict[int, NDArray]) -> None:
+    # Products of several huge values overflow any float32 kernel, and sooner its derivative.
+    limit = BACKWARD_TOGETHER if session.backward else HALF_LIMIT
+    modest = {i: x for i, x in changed.items() if peak(finite_or_zero(widen(x))) <= limit}
+    session.situation = "applied to every operand at once"
+    arrays = tuple(modest.get(i, x) for i, x in enumerate(session.given.arrays))
+    if len(modest) > 1 and (trial := session.expect(arrays)):
+        session.verify(trial)
+
+
 def try_first(
     session: Session[Any], operand: Operand, candidates: Iterable[NDArray]
 ) -> NDArray | None:
@@ -74,7 +81,8 @@ def try_first(
             return None
         if trial := session.expect(replaced(session.given.arrays, operand.position, values)):
             session.verify(trial)
-            return values
+            if session.resolves(trial):
+                return values
     return None
 
 
@@ -150,13 +158,13 @@ def large(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
         yield operand.scaled(values, size)
 
 
-@value_probe("very_negative", "a finite stand-in for minus infinity, or an exp() with no shift")
+@value_probe("very_negative", "a finite stand-in for -inf, or a sum that overflows", together=True)
 def very_negative(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
     for size in _magnitudes(operand) if operand.bounds[0] < 0 else ():
         yield operand.scaled(-np.abs(values) - peak(values), size)
 
 
-@value_probe("offset", "cancellation, as in a variance taken from the mean of squares")
+@value_probe("offset", "cancellation, as in a variance from the mean of squares", together=True)
 def offset(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
     spread = 2.0 ** np.round(np.log2(values.std() or peak(values) or 1))
     # From this offset on, a mean of squares has lost the whole variance.
