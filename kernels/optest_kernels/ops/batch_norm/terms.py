@@ -134,7 +134,7 @@ def _backward(
     dbias: Buffer,
     terms: Buffer,
 ) -> None:
-    """With z for the normalized x, training gives gain * (grad - mean(grad) - z * mean(grad * z))."""
+    """In training, with z the normalized x: gain * (grad - mean(grad) - z * mean(grad * z))."""
     n = settings.channels
     for c in range(start, stop):
         shrink, own = shrinks[c], terms + c
