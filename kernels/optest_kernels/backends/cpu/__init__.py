@@ -2,9 +2,9 @@
 
 from typing import Any, TypeAlias
 
-from .buffers import gather, load, prefetch, scatter, store
+from .buffers import gather, load, load_every, load_wide, prefetch, read_ahead, scatter, store
 from .jit import Const, Scratch, helper, kernel, streamed
-from .primitives import LANES
+from .primitives import LANES, WIDE
 from .threads import thread_count
 from .vectors import (
     any_lane,
@@ -13,11 +13,13 @@ from .vectors import (
     fabs,
     fma,
     lane_numbers,
+    lane_numbers_wide,
     max_lanes,
     maximum,
     rint,
     shuffle,
     splat,
+    splat_wide,
     sqrt,
     sum_lanes,
     trunc,
@@ -30,6 +32,7 @@ Vector: TypeAlias = Any
 
 __all__ = [
     "LANES",
+    "WIDE",
     "Buffer",
     "Const",
     "Scratch",
@@ -43,14 +46,19 @@ __all__ = [
     "helper",
     "kernel",
     "lane_numbers",
+    "lane_numbers_wide",
     "load",
+    "load_every",
+    "load_wide",
     "max_lanes",
     "maximum",
     "prefetch",
+    "read_ahead",
     "rint",
     "scatter",
     "shuffle",
     "splat",
+    "splat_wide",
     "sqrt",
     "store",
     "streamed",

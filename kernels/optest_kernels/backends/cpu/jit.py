@@ -13,8 +13,7 @@ from ...core.dtypes import Array, DType
 from ...core.memory import require_host_memory
 from . import threads
 from .cache import compile_cached, source_digest
-from .primitives import BufferType
-from .threads import CACHE_LINE
+from .primitives import CACHE_LINE, BufferType
 
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])

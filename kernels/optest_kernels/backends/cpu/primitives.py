@@ -3,12 +3,12 @@
 A primitive emits its LLVM instructions in place, so Numba compiles no function for it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import NativeValue, lower_builtin, models, register_model, unbox
 from numba.np.numpy_support import as_dtype, from_dtype
@@ -18,6 +18,9 @@ from . import formats
 from .formats import I8, I32, I64, Builder, Value
 
 LANES = 8  # one AVX register of float32; LLVM splits or joins registers on other hardware
+_PARTS = 4  # registers in step, which hide latency and share the cost of a short loop
+WIDE = _PARTS * LANES
+CACHE_LINE = 64  # bytes
 _ARRAY_DATA_OFFSET = object.__basicsize__  # an ndarray's data pointer follows the object header
 
 
@@ -32,9 +35,9 @@ class BufferType(types.Type):  # type: ignore[misc]
 
 
 class VectorType(types.Type):  # type: ignore[misc]
-    def __init__(self, lane: DType) -> None:
-        self.lane = lane
-        super().__init__(f"Vector_{lane.name}")
+    def __init__(self, lane: DType, lanes: int = LANES) -> None:
+        self.lane, self.lanes = lane, lanes
+        super().__init__(f"Vector{lanes}_{lane.name}")
 
 
 @register_model(BufferType)
@@ -46,7 +49,9 @@ class _BufferModel(models.PrimitiveModel):  # type: ignore[misc]
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: VectorType) -> None:
-        super().__init__(manager, kind, ir.VectorType(formats.llvm_type(kind.lane), LANES))
+        # A wide vector is kept in parts, since LLVM packs and unpacks the masks of a long one.
+        part = ir.VectorType(formats.llvm_type(kind.lane), LANES)
+        super().__init__(manager, kind, ir.ArrayType(part, _PARTS) if _is_wide(kind) else part)
 
 
 def _unbox_buffer(kind: BufferType, array: Value, unboxer: Any) -> Any:
@@ -73,9 +78,9 @@ class Operand(NamedTuple):
         value = formats.convert(builder, self.value, self.dtype, dtype_of(kind))
         if isinstance(self.kind, VectorType) or not isinstance(kind, VectorType):
             return value
-        blank = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
+        blank = ir.Constant(ir.VectorType(value.type, kind.lanes), ir.Undefined)
         first = builder.insert_element(blank, value, I32(0))
-        return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(I32, LANES), None))
+        return builder.shuffle_vector(first, blank, ir.VectorType(I32, kind.lanes)(None))
 
 
 def dtype_of(kind: Any) -> DType:
@@ -91,7 +96,7 @@ def dtype_of(kind: Any) -> DType:
 
 def with_dtype(kind: Any, dtype: DType) -> Any:
     """A vector of `dtype` if `kind` is a vector, else a scalar."""
-    return VectorType(dtype) if isinstance(kind, VectorType) else from_dtype(dtype)
+    return VectorType(dtype, kind.lanes) if isinstance(kind, VectorType) else from_dtype(dtype)
 
 
 def common(*kinds: Any) -> Any:
@@ -102,14 +107,17 @@ def common(*kinds: Any) -> Any:
     return vectors.pop() if vectors else types.unliteral(kinds[0])
 
 
-def primitive(returns: Callable[..., Any]) -> Callable[[Callable[..., Value]], Callable[..., Any]]:
+def primitive(
+    returns: Callable[..., Any], *, lane_by_lane: bool = True
+) -> Callable[[Callable[..., Value]], Callable[..., Any]]:
     """Make `emit(builder, result type, *operands)` callable from kernels, without those two.
 
-    `returns` maps the arguments' types to the result's.
+    `returns` maps the arguments' types to the result's. For wide vectors, `emit` is called on each
+    part if it works `lane_by_lane`, and otherwise once, on the parts joined.
     """
 
     def define(emit: Callable[..., Value]) -> Callable[..., Any]:
-        implement(emit, [(types.VarArg(types.Any),)], returns, emit)
+        implement(emit, [(types.VarArg(types.Any),)], returns, emit, lane_by_lane=lane_by_lane)
         return emit
 
     return define
@@ -120,6 +128,8 @@ def implement(
     patterns: Sequence[tuple[Any, ...]],
     returns: Callable[..., Any],
     emit: Callable[..., Value],
+    *,
+    lane_by_lane: bool = True,
 ) -> None:
     """Give a function or an operator a meaning in kernels, where `returns` gives a type."""
 
@@ -131,9 +141,61 @@ def implement(
             return None if result is None else result(*kinds)
 
     def lower(context: Any, builder: Builder, signature: Any, values: Sequence[Value]) -> Value:
-        result = emit(builder, signature.return_type, *map(Operand, signature.args, values))
+        operands = list(map(Operand, signature.args, values))
+        by_parts = lane_by_lane and _is_wide(signature.return_type)
+        result = (_emit_parts if by_parts else _emit_whole)(
+            builder, emit, signature.return_type, operands
+        )
         return context.get_dummy_value() if result is None else result
 
     infer_global(function, types.Function(Typing))
     for pattern in patterns:
         lower_builtin(function, *pattern)(lower)
+
+
+def lane_indices(numbers: Iterable[int]) -> Value:
+    lanes = list(numbers)
+    return ir.VectorType(I32, len(lanes))(lanes)
+
+
+def split(builder: Builder, vector: Value) -> list[Value]:
+    """An LLVM vector in parts of LANES."""
+    starts = range(0, vector.type.count, LANES)
+    return [
+        builder.shuffle_vector(vector, vector, lane_indices(range(i, i + LANES))) for i in starts
+    ]
+
+
+def join(builder: Builder, parts: Sequence[Value]) -> Value:
+    while len(parts) > 1:
+        both = lane_indices(range(2 * parts[0].type.count))
+        parts = [builder.shuffle_vector(*parts[i : i + 2], both) for i in range(0, len(parts), 2)]
+    return parts[0]
+
+
+def _is_wide(kind: Any) -> bool:
+    return isinstance(kind, VectorType) and kind.lanes == WIDE
+
+
+def _emit_parts(
+    builder: Builder, emit: Callable[..., Value], result: Any, operands: Sequence[Operand]
+) -> Value:
+    def part(x: Operand, i: int) -> Operand:
+        is_split = _is_wide(x.kind)
+        return Operand(VectorType(x.dtype), builder.extract_value(x.value, i)) if is_split else x
+
+    narrow = VectorType(result.lane)
+    parts = [emit(builder, narrow, *(part(x, i) for x in operands)) for i in range(_PARTS)]
+    return cgutils.pack_array(builder, parts)
+
+
+def _emit_whole(
+    builder: Builder, emit: Callable[..., Value], result: Any, operands: Sequence[Operand]
+) -> Value:
+    def whole(x: Operand) -> Operand:
+        if not _is_wide(x.kind):
+            return x
+        return Operand(x.kind, join(builder, cgutils.unpack_tuple(builder, x.value)))
+
+    value = emit(builder, result, *map(whole, operands))
+    return cgutils.pack_array(builder, split(builder, value)) if _is_wide(result) else value

@@ -5,39 +5,51 @@ import functools
 from ...core.dtypes import Array, Shape
 from .. import cpu
 from ..reductions import Run, other_axes, runs_of
-from . import LANES, Buffer, convert, load, splat, store
+from . import WIDE, Buffer, convert, load_wide, splat_wide, store
 from .walks import locate, table
 
 
 def spread_axes(x: Array, shape: Shape, axes: tuple[int, ...], out: Array, divisor: int) -> None:
     """Fill `out`, read as `shape`, with x / divisor repeated along `axes`."""
-    _spread.run(out.size, out.size, x, cpu.streamed(out, x), *_broadcast(shape, axes), divisor)
+    _spread.run(
+        out.size, out.size, x, cpu.streamed(out, x), *_broadcast(shape, axes), x.size, divisor
+    )
 
 
 @functools.lru_cache(maxsize=256)
-def _broadcast(shape: Shape, axes: tuple[int, ...]) -> tuple[Array, bool]:
-    """The output's runs with the strides of x, and whether x advances along the innermost."""
+def _broadcast(shape: Shape, axes: tuple[int, ...]) -> tuple[Array, int, int]:
+    """The output's runs with the strides of x: a table of the outer ones, and the innermost."""
     kept = runs_of(shape, other_axes(shape, axes))
     runs, stride = [], 1
     for run in sorted(kept + runs_of(shape, axes), key=lambda run: run.stride):
         runs.append(Run(run.size, stride if run in kept else 0))
         stride *= run.size if run in kept else 1
-    return table(runs[::-1]), bool(kept) and kept[-1].stride == 1
+    innermost, *outer = runs or [Run(1, 0)]
+    return table(outer[::-1]), *innermost
 
 
 @cpu.kernel
 def _spread(
-    start: int, stop: int, x: Buffer, out: Buffer, runs: Buffer, advances: bool, divisor: int
+    start: int,
+    stop: int,
+    x: Buffer,
+    out: Buffer,
+    outer: Buffer,
+    width: int,
+    step: int,
+    size: int,
+    divisor: int,
 ) -> None:
+    row, column = divmod(start, width)
+    offset, rows, factor = 0, 0, convert(1 / divisor, x)
     while start < stop:
-        offset, length = locate(runs, start)
-        end = min(start + length, stop)
-        # A store may run on into the next row, which is written afterwards.
-        if advances:
-            for i in range(start, end, LANES):
-                store(out, i, load(x, offset + i - start, end - i) / divisor, stop - i)
-        else:
-            share = splat(x[offset] / convert(divisor, x), x)
-            for i in range(start, end, LANES):
-                store(out, i, share, stop - i)
-        start = end
+        if rows == 0:
+            offset, rows = locate(outer, row)
+        end = min(start + width - column, stop)
+        shares = splat_wide(x[offset] * factor, x)
+        for i in range(start, end, WIDE):
+            if step:
+                at = offset + column + i - start
+                shares = load_wide(x, at, size - at) * factor
+            store(out, i, shares, stop - i)  # it may run on into the next row, written afterwards
+        start, column, row, rows, offset = end, 0, row + 1, rows - 1, offset + outer[2]

@@ -1,4 +1,4 @@
-"""Sums of floats along axes. They are float64, so narrower data cannot stall or overflow them.
+"""Sums of floats along axes. A few terms are added in float32, and the rest of the way in float64.
 
 A long sum is cut into blocks of a fixed size, whose sums are then added in the same way. That keeps
 float64 data accurate, gives threads work, and makes the result independent of their number.
@@ -9,25 +9,44 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.dtypes import FLOAT64, Array, Shape
+from ...core.dtypes import BOOL, FLOAT16, FLOAT64, Array, Shape
 from .. import cpu
-from . import LANES, Buffer, Vector, convert, fma, load, splat, store, sum_lanes
+from . import (
+    LANES,
+    WIDE,
+    Buffer,
+    any_lane,
+    convert,
+    fabs,
+    fma,
+    gather,
+    lane_numbers,
+    lane_numbers_wide,
+    load,
+    load_wide,
+    splat,
+    splat_wide,
+    store,
+    sum_lanes,
+    where,
+)
 from .walks import locate, walk_of
 
-_BLOCK_ELEMENTS = 2**15  # of a contiguous sum: 1,024 additions in each of its 32 lanes
-_BLOCK_ROWS = 512  # of a sum across rows; the partial sums are then under 1% of the input
-_TILE = 2048  # columns at a time: their sums fill half of a 32 KiB L1 cache
-_ROWS_AT_ONCE = 4  # added in a register; more streams than this defeat the prefetcher
-_NARROW = 64  # rows shorter than this are joined into longer ones
 SHRINK = 2.0**-64  # no array is long enough for terms scaled by this to overflow
+_STREAMS = 4  # places read in turn: memory serves a few faster than one, or many
+_PIECE = 8 * WIDE  # elements of each stream that are added in float32
+_BLOCK_ELEMENTS = 2**17
+_BLOCK_ROWS = 512  # at the least, so that the partial sums stay under 1% of the input
+_TILE = 2048  # columns at a time: their sums fill half of a 32 KiB L1 cache
+_ROWS_PER_SUM = 16  # that remain after joining, to repay taking the joined rows apart again
 
 
-class _Sizes(NamedTuple):
+class _Sum(NamedTuple):
+    size: int  # of the input
     groups: int
     width: int
     terms: int  # in each sum
     block: int  # terms in each partial sum
-    joined: int  # rows that are added as one
 
 
 def sum_axes(x: Array, shape: Shape, axes: tuple[int, ...], out: Array, divisor: int = 1) -> None:
@@ -35,36 +54,90 @@ def sum_axes(x: Array, shape: Shape, axes: tuple[int, ...], out: Array, divisor:
     if x.size == 0:
         out.fill(0 if divisor else math.nan)
         return
-    _sum(x, shape, axes, out, 1.0, divisor)
-    if x.dtype == FLOAT64 and not (math.isfinite(out.min()) and math.isfinite(out.max())):
-        scaled = np.empty_like(out)  # a sum may have overflowed although its quotient does not
-        _sum(x, shape, axes, scaled, SHRINK, divisor * SHRINK)
+    overflowed = np.zeros(1, BOOL)
+    _sum(x, shape, axes, out, overflowed, 1.0, divisor)
+    if overflowed[0] and x.dtype != FLOAT16:  # whose sums cannot overflow float32
+        scaled = np.empty_like(out)  # the quotient may be finite although the sum was not
+        _sum(x, shape, axes, scaled, overflowed, SHRINK, divisor * SHRINK)
         np.copyto(out, scaled, where=~np.isfinite(out))
 
 
 def _sum(
-    x: Array, shape: Shape, axes: tuple[int, ...], out: Array, scale: float, divisor: float
+    x: Array,
+    shape: Shape,
+    axes: tuple[int, ...],
+    out: Array,
+    overflowed: Array,
+    scale: float,
+    divisor: float,
 ) -> None:
     kept, reduced, groups, width, terms = walk_of(shape, axes)
-    is_narrow = width < _NARROW and terms >= _BLOCK_ROWS
-    joined = LANES * -(-_NARROW // (LANES * width)) if is_narrow else 1
-    block = _BLOCK_ELEMENTS if width == 1 else _BLOCK_ROWS * joined
+    block = max(_BLOCK_ELEMENTS // width, _BLOCK_ROWS)
     blocks = -(-terms // block)
     target = out if blocks == 1 else np.empty((blocks, out.size), FLOAT64)
-    sizes = _Sizes(groups, width, terms, block, joined)
-    arguments = (x, target, kept, reduced, sizes, scale, float(divisor if blocks == 1 else 1))
-    if width == 1:
-        _along_rows.run(target.size, x.size, *arguments)
-    else:
+    sizes = _Sum(x.size, groups, width, terms, block)
+    shared = (x, target, overflowed, sizes, scale, float(divisor if blocks == 1 else 1))
+    if width > 1:
         items = blocks * groups * -(-width // _TILE)
-        _across_rows.run(items, x.size, *arguments, cpu.Scratch(_TILE, FLOAT64))
+        _across_rows.run(items, x.size, *shared, kept, reduced, cpu.Scratch(_TILE, FLOAT64))
+    elif blocks == 1 and kept[0] == reduced[0] == 1:  # a plain matrix
+        (_along_short_rows if terms <= LANES else _along_rows).run(groups, x.size, *shared)
+    else:
+        _along_runs.run(target.size, x.size, *shared, kept, reduced)
     if blocks > 1:
-        _sum(target, target.shape, (0,), out, 1.0, divisor)
+        _sum(target, target.shape, (0,), out, overflowed, 1.0, divisor)
+
+
+@cpu.kernel
+def _along_runs(
+    start: int,
+    stop: int,
+    x: Buffer,
+    out: Buffer,
+    overflowed: Buffer,
+    sizes: _Sum,
+    scale: float,
+    divisor: float,
+    kept: Buffer,
+    reduced: Buffer,
+) -> None:
+    """The innermost axis is reduced. An item is one block of one sum."""
+    block, group = divmod(start, sizes.groups)
+    for item in range(start, stop):
+        base = locate(kept, group)[0]
+        term, last = block * sizes.block, min((block + 1) * sizes.block, sizes.terms)
+        total = 0.0
+        while term < last:
+            offset, length = locate(reduced, term)
+            length = min(length, last - term)
+            term += length
+            total += _sum_row(x + base + offset, length, sizes.size - base - offset, scale)
+        if not fabs(total) < math.inf:
+            overflowed[0] = True
+        out[item] = total / divisor
+        group += 1
+        if group == sizes.groups:
+            block, group = block + 1, 0
 
 
 @cpu.helper
-def _add(total: Vector, terms: Vector, scale: float) -> Vector:
-    return fma(convert(terms, np.float64), scale, total)
+def _sum_row(x: Buffer, length: int, room: int, scale: float) -> float:
+    total, part = 0.0, length // (_STREAMS * _PIECE) * _PIECE
+    for start in range(0, part, _PIECE):
+        piece = splat_wide(0, x)
+        for i in range(start, start + _PIECE, WIDE):
+            for stream in range(_STREAMS):
+                piece = fma(load_wide(x, stream * part + i), scale, piece)
+        total += sum_lanes(piece)
+    if length > _STREAMS * part:
+        piece = splat_wide(0, x)
+        for i in range(_STREAMS * part, length, WIDE):
+            terms = load_wide(x, i, room - i)
+            if length - i < WIDE:
+                terms = where(lane_numbers_wide() < length - i, terms, 0)
+            piece = fma(terms, scale, piece)
+        total += sum_lanes(piece)
+    return total
 
 
 @cpu.kernel
@@ -73,47 +146,44 @@ def _along_rows(
     stop: int,
     x: Buffer,
     out: Buffer,
-    kept: Buffer,
-    reduced: Buffer,
-    sizes: _Sizes,
+    overflowed: Buffer,
+    sizes: _Sum,
     scale: float,
     divisor: float,
 ) -> None:
-    """The innermost axis is reduced. An item is one block of one sum."""
-    block, group = divmod(start, sizes.groups)
-    for item in range(start, stop):
-        base = x + locate(kept, group)[0]
-        term, end = block * sizes.block, min((block + 1) * sizes.block, sizes.terms)
-        total = 0.0
-        while term < end:
-            offset, length = locate(reduced, term)
-            length = min(length, end - term)
-            total += _sum_row(base + offset, length, scale)
-            term += length
-        out[item] = total / divisor
-        group += 1
-        if group == sizes.groups:
-            block, group = block + 1, 0
+    """An item is a row. They are taken from a few places in turn."""
+    apart = -(-(stop - start) // _STREAMS)
+    for first in range(start, start + apart):
+        row = first
+        while row < stop:
+            at = row * sizes.terms
+            total = _sum_row(x + at, sizes.terms, sizes.size - at, scale)
+            if not fabs(total) < math.inf:
+                overflowed[0] = True
+            out[row] = convert(total / divisor, x)
+            row += apart
 
 
-@cpu.helper
-def _sum_row(x: Buffer, length: int, scale: float) -> float:
-    total, i = 0.0, 0
-    if length >= LANES:
-        a = b = c = d = splat(0, np.float64)  # four chains hide the latency of an addition
-        while i + 4 * LANES <= length:
-            a = _add(a, load(x, i), scale)
-            b = _add(b, load(x, i + LANES), scale)
-            c = _add(c, load(x, i + 2 * LANES), scale)
-            d = _add(d, load(x, i + 3 * LANES), scale)
-            i += 4 * LANES
-        while i + LANES <= length:
-            a = _add(a, load(x, i), scale)
-            i += LANES
-        total = sum_lanes((a + b) + (c + d))
-    for j in range(i, length):
-        total += x[j] * scale
-    return total
+@cpu.kernel
+def _along_short_rows(
+    start: int,
+    stop: int,
+    x: Buffer,
+    out: Buffer,
+    overflowed: Buffer,
+    sizes: _Sum,
+    scale: float,
+    divisor: float,
+) -> None:
+    """Each lane takes a row, since a row would not fill the lanes."""
+    for row in range(start, stop, LANES):
+        starts = where(lane_numbers() < stop - row, lane_numbers() * sizes.terms, 0)
+        total = splat(0, x)
+        for term in range(row * sizes.terms, (row + 1) * sizes.terms):
+            total = fma(gather(x + term, starts), scale, total)
+        if any_lane(~(fabs(total) < math.inf)):
+            overflowed[0] = True
+        store(out, row, total / divisor, stop - row)
 
 
 @cpu.kernel
@@ -122,49 +192,46 @@ def _across_rows(
     stop: int,
     x: Buffer,
     out: Buffer,
-    kept: Buffer,
-    reduced: Buffer,
-    sizes: _Sizes,
+    overflowed: Buffer,
+    sizes: _Sum,
     scale: float,
     divisor: float,
+    kept: Buffer,
+    reduced: Buffer,
     sums: Buffer,
 ) -> None:
     """The innermost axis is kept. An item is one block of rows, and one tile of their columns."""
-    tiles, pitch = -(-sizes.width // _TILE), sizes.joined * sizes.width
+    tiles = -(-sizes.width // _TILE)
+    # Neighbouring rows are joined into one that fills the tile.
+    joined = max(min(_TILE // sizes.width, reduced[1] // _ROWS_PER_SUM), 1)
     for item in range(start, stop):
         line, tile = divmod(item, tiles)
         block, group = divmod(line, sizes.groups)
         width = min(_TILE, sizes.width - tile * _TILE)
-        span = sizes.joined * width
-        base = x + locate(kept, group)[0] + tile * _TILE
-        for i in range(0, span, LANES):
-            store(sums, i, splat(0, sums))
-        row, end = block * sizes.block, min((block + 1) * sizes.block, sizes.terms)
-        while row < end:
+        span, pitch = joined * width, joined * sizes.width
+        for i in range(0, span, WIDE):
+            store(sums, i, splat_wide(0, sums))
+        row, last = block * sizes.block, min((block + 1) * sizes.block, sizes.terms)
+        while row < last:
             offset, rows = locate(reduced, row)
-            rows = min(rows, end - row)
-            _add_rows(sums, base + offset, (rows - 1) * sizes.width + width, span, pitch, scale)
+            rows = min(rows, last - row)
             row += rows
-        for i in range(span - 1, width - 1, -1):  # take joined rows apart again
-            sums[i - width] += sums[i]
-        target = out + line * sizes.width + tile * _TILE
+            at = locate(kept, group)[0] + tile * _TILE + offset
+            end = at + (rows - 1) * sizes.width + width
+            for top in range(at, end, _STREAMS * pitch):
+                bottom = min(top + _STREAMS * pitch, end)
+                for i in range(0, span, WIDE):  # lanes past the span go unused
+                    piece, at = splat_wide(0, x), top + i
+                    while at < bottom:
+                        terms = load_wide(x, at, sizes.size - at)
+                        if end - at < WIDE:
+                            terms = where(lane_numbers_wide() < end - at, terms, 0)
+                        piece, at = fma(terms, scale, piece), at + pitch
+                    store(sums, i, load_wide(sums, i) + convert(piece, sums))
         for i in range(0, width, LANES):
-            store(target, i, load(sums, i) / divisor, width - i)
-
-
-@cpu.helper
-def _add_rows(sums: Buffer, x: Buffer, end: int, width: int, pitch: int, scale: float) -> None:
-    """Add the rows that start every `pitch` elements up to `end`, which may cut the last short."""
-    row = 0
-    while row + (_ROWS_AT_ONCE - 1) * pitch + width <= end:
-        for i in range(0, width, LANES):
-            total = load(sums, i)
-            for step in range(_ROWS_AT_ONCE):
-                at = row + step * pitch + i
-                total = _add(total, load(x, at, end - at), scale)  # lanes past `width` go unused
-            store(sums, i, total)
-        row += _ROWS_AT_ONCE * pitch
-    while row < end:
-        for i in range(0, width, LANES):
-            store(sums, i, _add(load(sums, i), load(x, row + i, end - row - i), scale))
-        row += pitch
+            total = splat(0, sums)
+            for at in range(i, span, width):
+                total += load(sums, at)
+            if any_lane(~(fabs(total) < math.inf) & (lane_numbers() < width - i)):
+                overflowed[0] = True
+            store(out, line * sizes.width + tile * _TILE + i, total / divisor, width - i)

@@ -20,9 +20,9 @@ from numba.extending import intrinsic
 
 from ..forks import forked
 from .formats import I8, I32, I64, Builder, Value, apply
+from .primitives import CACHE_LINE
 
 _WORK_PER_THREAD = 2**15  # elements: about the 5 microseconds that waking a thread costs
-CACHE_LINE = 64  # bytes
 _POINTER = I8.as_pointer()
 # The pool runs NumPy ufunc loops: (operands, sizes, strides, data).
 _LOOP = ir.FunctionType(ir.VoidType(), [I64.as_pointer()] * 3 + [_POINTER])

@@ -1,4 +1,4 @@
-"""Arithmetic on vectors of LANES numbers.
+"""Arithmetic on vectors of LANES, or WIDE, numbers.
 
 Operators work lane by lane, and a scalar beside a vector takes its type. The functions take
 scalars too, where the result has the first one's type: float32 never drifts to float64.
@@ -17,11 +17,13 @@ from . import formats
 from .formats import I32, Builder, Value
 from .primitives import (
     LANES,
+    WIDE,
     Operand,
     VectorType,
     common,
     dtype_of,
     implement,
+    lane_indices,
     primitive,
     with_dtype,
 )
@@ -47,6 +49,11 @@ def splat(builder: Builder, result: Any, value: Operand, like: Operand) -> Value
     return value.to(builder, result)
 
 
+@primitive(lambda value, like: VectorType(dtype_of(like), WIDE))
+def splat_wide(builder: Builder, result: Any, value: Operand, like: Operand) -> Value:
+    return value.to(builder, result)
+
+
 @primitive(lambda value, like: with_dtype(value, dtype_of(like)))
 def convert(builder: Builder, result: Any, value: Operand, like: Operand) -> Value:
     """convert(value, like): to the dtype of `like`, by the rules of a store."""
@@ -63,7 +70,12 @@ def bitcast(builder: Builder, result: Any, value: Operand, like: Operand) -> Val
 @primitive(lambda: VectorType(INT32))
 def lane_numbers(builder: Builder, result: Any) -> Value:
     """lane_numbers(): 0, 1, ... LANES - 1, as int32."""
-    return _indices(range(LANES))
+    return lane_indices(range(LANES))
+
+
+@primitive(lambda: VectorType(INT32, WIDE), lane_by_lane=False)
+def lane_numbers_wide(builder: Builder, result: Any) -> Value:
+    return lane_indices(range(WIDE))
 
 
 @primitive(lambda mask, a, b: common(with_dtype(mask, dtype_of(common(a, b))), a, b))
@@ -122,19 +134,14 @@ def max_lanes(builder: Builder, result: Any, vector: Operand) -> Value:
 @primitive(lambda mask: types.boolean)
 def any_lane(builder: Builder, result: Any, mask: Operand) -> Value:
     """any_lane(mask): whether a comparison held anywhere."""
-    bits = builder.bitcast(mask.value, ir.IntType(LANES))
+    bits = builder.bitcast(mask.value, ir.IntType(mask.kind.lanes))
     return builder.icmp_unsigned("!=", bits, bits.type(0))
-
-
-def _indices(numbers: Any) -> Value:
-    lanes = list(numbers)
-    return ir.Constant(ir.VectorType(I32, len(lanes)), lanes)
 
 
 def _fold(builder: Builder, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
     while (half := vector.type.count // 2) > 0:
-        low = builder.shuffle_vector(vector, vector, _indices(range(half)))
-        high = builder.shuffle_vector(vector, vector, _indices(range(half, 2 * half)))
+        low = builder.shuffle_vector(vector, vector, lane_indices(range(half)))
+        high = builder.shuffle_vector(vector, vector, lane_indices(range(half, 2 * half)))
         vector = combine(low, high)
     return builder.extract_element(vector, I32(0))
 
@@ -188,7 +195,7 @@ def _define_operators() -> None:
     pairs: list[tuple[Any, ...]] = [(VectorType, VectorType)]
     for scalar in (types.Number, types.Boolean):
         pairs += [(VectorType, scalar), (scalar, VectorType)]
-    same, mask = _on_vectors(common), _on_vectors(lambda *_: VectorType(BOOL))
+    same, mask = _on_vectors(common), _on_vectors(lambda *kinds: with_dtype(common(*kinds), BOOL))
     for name in _ARITHMETIC:
         emit = functools.partial(_emit_arithmetic, name)
         implement(getattr(operator, f"__{name}__"), pairs, same, emit)

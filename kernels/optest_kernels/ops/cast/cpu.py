@@ -7,7 +7,7 @@ pair that involves a 16-bit float takes two steps, of which the first is exact.
 import numpy as np
 
 from ...backends import cpu
-from ...backends.cpu import LANES, Buffer, load, store, trunc
+from ...backends.cpu import WIDE, Buffer, load_wide, read_ahead, store, trunc
 from ...core import registry
 from ...core.dtypes import ALL_DTYPES, BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, Array, DType
 from .op import CastPlan
@@ -63,12 +63,14 @@ def _in_two_steps(x: Array, between: DType, out: Array, saturate: bool) -> None:
 
 @cpu.kernel
 def _convert(start: int, stop: int, x: Buffer, out: Buffer) -> None:
-    for i in range(start, stop, LANES):
-        store(out, i, load(x, i, stop - i), stop - i)
+    for i in range(start, stop, WIDE):
+        read_ahead(x, i)
+        store(out, i, load_wide(x, i, stop - i), stop - i)
 
 
 @cpu.kernel
 def _round(start: int, stop: int, x: Buffer, out: Buffer, to_nearest: bool) -> None:
-    for i in range(start, stop, LANES):
-        value = load(x, i, stop - i)
+    for i in range(start, stop, WIDE):
+        read_ahead(x, i)
+        value = load_wide(x, i, stop - i)
         store(out, i, value if to_nearest else trunc(value), stop - i)  # a store rounds and clamps

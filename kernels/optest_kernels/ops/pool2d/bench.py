@@ -1,6 +1,7 @@
 """pool2d on the feature maps of ResNet-50 and VGG, for a batch of 8."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from ...core.cases import Case, Workload
@@ -25,7 +26,10 @@ def pool2d() -> Iterator[Workload]:
                 chosen = {**attrs, "pooling_type": kind, "data_format": layout}
                 case = Case(f"{kind}_{window}_{layout.lower()}", {"X": shape}, chosen)
                 yield Workload(case, {"torch": _torch, "onnxruntime": _onnx}, dtypes)
-                yield Workload(case, {"torch": _torch_grad}, dtypes, backward=True)
+                if kind == "max":  # we find the maxima again in x, where torch can save indices
+                    yield Workload(case, {"torch": _torch_both_ways}, dtypes, backward=True)
+                    case = replace(case, name=f"{case.name}_against_saved_indices")
+                yield Workload(case, {"torch": _torch_backward}, dtypes, backward=True)
     tiny = Case("tiny", {"X": (1, 1, 4, 4)}, {"ksize": 2, "strides": 2, "pooling_type": "max"})
     yield Workload(tiny, {"torch": _torch, "onnxruntime": _onnx})
 
@@ -57,8 +61,13 @@ def _torch(x: Array, **attrs: Any) -> Callable[[], Any]:
     return lambda: _from_nchw(_torch_pool(source, attrs), attrs)
 
 
-def _torch_grad(grad_out: Array, x: Array, **attrs: Any) -> Callable[[], Any]:
-    """The backward pass alone: torch keeps its maxima's indices, where we find them again."""
+def _torch_both_ways(grad_out: Array, x: Array, **attrs: Any) -> Callable[[], Any]:
+    """The gradient from the same two arrays that we are given."""
+    return lambda: _torch_backward(grad_out, x, **attrs)()
+
+
+def _torch_backward(grad_out: Array, x: Array, **attrs: Any) -> Callable[[], Any]:
+    """The backward pass alone, with whatever the forward pass saved."""
     import torch
 
     source, seed = _as_nchw(x, attrs).requires_grad_(), _as_nchw(grad_out, attrs)

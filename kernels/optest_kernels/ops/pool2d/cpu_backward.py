@@ -8,24 +8,31 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ...backends import cpu
 from ...backends.cpu import (
     LANES,
+    WIDE,
     Buffer,
     Vector,
     any_lane,
     convert,
-    lane_numbers,
+    lane_numbers_wide,
     load,
+    load_every,
+    load_wide,
     max_lanes,
     maximum,
+    read_ahead,
     splat,
+    splat_wide,
     store,
     where,
 )
-from ...core.dtypes import Array, accumulator
+from ...core.dtypes import INT32, INT64, Array, accumulator
 from .cpu_bands import Banding, close_band, divide, open_band
-from .cpu_windows import Images, images_of, load_every, reduce_window, window
+from .cpu_windows import Images, images_of, longest, reduce_window, window
 from .op import Axis, PoolPlan
 
 
@@ -42,20 +49,31 @@ def _choose(plan: PoolPlan) -> Callable[[Array, Array, Array], None]:
     kernel: cpu.kernel[...]
     extra: tuple[Any, ...] = ()
     if images.channels > 1:
-        per_channel = cpu.Scratch(images.channels, accumulator(result.dtype))
-        kernel, extra = _by_channels, (per_channel, per_channel, cpu.Const(plan.is_max))
+        reach = longest(images.rows) * columns.size * images.channels
+        winners = cpu.Scratch(images.channels, INT32 if reach < 2**31 else INT64)
+        kernel, extra = (
+            (_max_by_channels, (winners, cpu.Scratch(images.channels, dtype)))
+            if plan.is_max
+            else (_average_by_channels, ())
+        )
+    elif plan.is_max and images.has_small_windows:
+        kernel, extra = (
+            _max_by_columns,
+            (cpu.Scratch(columns.out, INT32), cpu.Scratch(columns.out, dtype)),
+        )
     elif plan.is_max:
-        kernel = _max_by_columns if images.has_small_windows else _max_by_window
+        kernel = _max_by_window
     else:
         margin = columns.window + columns.stride if images.has_small_windows else 0
         line = cpu.Scratch(columns.size + 2 * margin, dtype)
         kernel, extra = (
             _average_by_lines,
-            (line, cpu.Scratch(2 * columns.out + LANES, dtype), margin),
+            (line, cpu.Scratch(2 * columns.out + WIDE, dtype), margin),
         )
 
     def run(grad_out: Array, x: Array, grad_x: Array) -> None:
-        arguments = (grad_out, x, grad_x, scratch or grad_x, images, banding, *extra)
+        target = cpu.streamed(grad_x, grad_out, *[x] * plan.is_max)
+        arguments = (grad_out, x, target, scratch or grad_x, images, banding, *extra)
         kernel.run(banding.bands, images.size + result.size, *arguments)
 
     return run
@@ -63,11 +81,30 @@ def _choose(plan: PoolPlan) -> Callable[[Array, Array, Array], None]:
 
 @cpu.helper
 def _add(sums: Buffer, at: int, terms: Vector, size: int) -> None:
-    store(sums, at, load(sums, at, size - at) + convert(terms, sums), size - at)
+    store(sums, at, load_wide(sums, at, size - at) + convert(terms, sums), size - at)
+
+
+@cpu.helper
+def _keep_first_peak(peak: Vector, winner: Vector, data: Vector, at: int) -> tuple[Vector, Vector]:
+    wins = ~(data <= peak) & (peak == peak)  # NaN beats every number, and nothing beats NaN
+    return where(wins, data, peak), where(wins, at, winner)
+
+
+@cpu.helper
+def _scatter(
+    seeds: Buffer, winners: Buffer, shares: Buffer, count: int, sums: Buffer, origin: int, size: int
+) -> None:
+    """sums[origin + winners[i]] += seeds[i], where that lies in the band."""
+    for i in range(0, count, LANES):  # 16-bit floats are slow to widen one by one
+        store(shares, i, load(seeds, i, count - i))
+    for i in range(count):
+        at = origin + winners[i]
+        if convert(at, np.uint64) < convert(size, np.uint64):
+            sums[at] += shares[i]
 
 
 @cpu.kernel
-def _by_channels(
+def _max_by_channels(
     start: int,
     stop: int,
     grad_out: Buffer,
@@ -76,54 +113,63 @@ def _by_channels(
     storage: Buffer,
     images: Images,
     banding: Banding,
+    winners: Buffer,
     shares: Buffer,
-    peaks: Buffer,
-    is_max: int,
 ) -> None:
-    rows, columns, channels, size, counts_padding = images
+    rows, columns, channels, size, _ = images
     pitch = columns.size * channels
     for item in range(start, stop):
         band, sums = open_band(item, images, banding, storage)
         for row in range(band.first, band.last):
-            top, bottom, height = window(rows, row, counts_padding)
-            seeds = grad_out + (band.image * rows.out + row) * columns.out * channels
+            top, bottom, _ = window(rows, row, False)
             for column in range(columns.out):
-                left, right, width = window(columns, column, counts_padding)
+                left, right, _ = window(columns, column, False)
                 corner = (band.image * rows.size + top) * pitch + left * channels
-                for c in range(0, channels, LANES):
-                    seed = load(seeds, column * channels + c, channels - c)
-                    store(shares, c, seed if is_max else seed / (float(height) * width))
-                if is_max:
-                    _find_peaks(
-                        x + corner, bottom - top, right - left, images, size - corner, peaks
+                for channel in range(0, channels, WIDE):
+                    peak, winner = splat_wide(-math.inf, x), splat_wide(0, winners)
+                    for i in range(bottom - top):
+                        for j in range(right - left):
+                            at = i * pitch + j * channels
+                            data = load_wide(x, corner + channel + at, size - corner - channel - at)
+                            peak, winner = _keep_first_peak(peak, winner, data, at)
+                    store(
+                        winners, channel, winner + convert(lane_numbers_wide(), winners) + channel
                     )
-                for i in range(bottom - top):
-                    for j in range(right - left):
-                        at = corner + i * pitch + j * channels
-                        is_inside = 0 <= at - band.start < band.size
-                        for c in range(0, channels, LANES):
-                            share = load(shares, c)
-                            if is_max:  # the first to match takes it all, and leaves none
-                                wins = _matches(load(x, at + c, size - at - c), load(peaks, c))
-                                store(shares, c, where(wins, 0, share))
-                                share = where(wins, share, 0)
-                            if is_inside:
-                                _add(sums, at + c - band.start, share, band.size)
+                seeds = grad_out + ((band.image * rows.out + row) * columns.out + column) * channels
+                _scatter(seeds, winners, shares, channels, sums, corner - band.start, band.size)
         close_band(band, banding, sums, grad_x)
 
 
-@cpu.helper
-def _find_peaks(
-    x: Buffer, height: int, width: int, images: Images, room: int, peaks: Buffer
+@cpu.kernel
+def _average_by_channels(
+    start: int,
+    stop: int,
+    grad_out: Buffer,
+    x: Buffer,
+    grad_x: Buffer,
+    storage: Buffer,
+    images: Images,
+    banding: Banding,
 ) -> None:
-    channels = images.channels
-    for c in range(0, channels, LANES):
-        store(peaks, c, splat(-math.inf, peaks))
-    for i in range(height):
-        for j in range(width):
-            at = (i * images.columns.size + j) * channels
-            for c in range(0, channels, LANES):
-                store(peaks, c, maximum(load(x, at + c, room - at - c), load(peaks, c)))
+    rows, columns, channels, size, counts_padding = images
+    outputs = size // (rows.size * columns.size) * rows.out * columns.out
+    for item in range(start, stop):
+        band, sums = open_band(item, images, banding, storage)
+        for row in range(band.first, band.last):
+            top, bottom, height = window(rows, row, counts_padding)
+            for column in range(columns.out):
+                left, right, width = window(columns, column, counts_padding)
+                pixel = (band.image * rows.out + row) * columns.out + column
+                for channel in range(0, channels, WIDE):
+                    at = pixel * channels + channel
+                    share = load_wide(grad_out, at, outputs - at) / (float(height) * width)
+                    share = where(lane_numbers_wide() < channels - channel, share, 0)
+                    for i in range(top, bottom):
+                        at = (band.image * rows.size + i) * columns.size * channels - band.start
+                        if 0 <= at < band.size:
+                            for j in range(left, right):
+                                _add(sums, at + j * channels + channel, share, band.size)
+        close_band(band, banding, sums, grad_x)
 
 
 @cpu.helper
@@ -141,29 +187,34 @@ def _max_by_columns(
     storage: Buffer,
     images: Images,
     banding: Banding,
+    winners: Buffer,
+    shares: Buffer,
 ) -> None:
     rows, columns, _, size, _ = images
+    last_left = (columns.out - 1) * columns.stride - columns.before
     for item in range(start, stop):
         band, sums = open_band(item, images, banding, storage)
         for row in range(band.first, band.last):
             top, bottom, _ = window(rows, row, False)
             corner = (band.image * rows.size + top) * columns.size
-            seeds = grad_out + (band.image * rows.out + row) * columns.out
-            for column in range(0, columns.out, LANES):
+            for at in range(corner, corner + (bottom - top) * columns.size, WIDE):
+                read_ahead(x, at)
+            for column in range(0, columns.out, WIDE):
                 left = column * columns.stride - columns.before
-                lefts = lane_numbers() * columns.stride + left
-                peak, winner = splat(-math.inf, x), maximum(lefts, 0)
+                lefts = lane_numbers_wide() * columns.stride + left
+                peak, winner = splat_wide(-math.inf, x), maximum(-lefts, 0)
                 for i in range(bottom - top):
                     for j in range(columns.window):
                         at = i * columns.size + j
                         data = load_every(x, corner + left + at, columns.stride, size)
-                        is_data = (lefts + j >= 0) & (lefts + j < columns.size)
-                        wins = is_data & ~(data <= peak) & (peak == peak)
-                        peak, winner = where(wins, data, peak), where(wins, lefts + at, winner)
-                for lane in range(min(LANES, columns.out - column)):
-                    at = corner + winner[lane] - band.start
-                    if 0 <= at < band.size:
-                        sums[at] += seeds[column + lane]
+                        if left + j < 0 or last_left + j >= columns.size:
+                            data = where(
+                                convert(lefts + j, np.uint32) < columns.size, data, -math.inf
+                            )
+                        peak, winner = _keep_first_peak(peak, winner, data, at)
+                store(winners, column, lefts + winner)
+            seeds = grad_out + (band.image * rows.out + row) * columns.out
+            _scatter(seeds, winners, shares, columns.out, sums, corner - band.start, band.size)
         close_band(band, banding, sums, grad_x)
 
 
@@ -222,7 +273,7 @@ def _average_by_lines(
 ) -> None:
     """A row of windows is spread across one line, which is then added to each row it covers."""
     rows, columns, _, _, counts_padding = images
-    line, shares, widths = padded_line + margin, per_window, per_window + columns.out + LANES
+    line, shares, widths = padded_line + margin, per_window, per_window + columns.out + WIDE
     for column in range(columns.out):
         widths[column] = window(columns, column, counts_padding)[2]
     for item in range(start, stop):
@@ -232,21 +283,21 @@ def _average_by_lines(
             seeds = grad_out + (band.image * rows.out + row) * columns.out
             for i in range(0, columns.out, LANES):
                 seed = convert(load(seeds, i, columns.out - i), shares)
-                store(shares, i, seed / (load(widths, i, columns.out - i) * height))
+                store(shares, i, seed / (load(widths, i) * height))
             _spread_across(shares, columns, line, margin)
             for i in range(top, bottom):
                 at = (band.image * rows.size + i) * columns.size - band.start
                 if 0 <= at < band.size:
-                    for j in range(0, columns.size, LANES):
-                        _add(sums, at + j, load(line, j), band.size)
+                    for j in range(0, columns.size, WIDE):
+                        _add(sums, at + j, load_wide(line, j), band.size)
         close_band(band, banding, sums, grad_x)
 
 
 @cpu.helper
 def _spread_across(shares: Buffer, columns: Axis, line: Buffer, margin: int) -> None:
     """Small windows need no clipping: the line has a margin on each side for their padding."""
-    for i in range(-margin, columns.size + margin, LANES):
-        store(line, i, splat(0, line))
+    for i in range(-margin, columns.size + margin, WIDE):
+        store(line, i, splat_wide(0, line))
     if margin:
         for j in range(-columns.before, columns.window - columns.before):
             for column in range(columns.out):
@@ -256,4 +307,4 @@ def _spread_across(shares: Buffer, columns: Axis, line: Buffer, margin: int) -> 
             left, right, _ = window(columns, column, False)
             for j in range(left, right):
                 line[j] += shares[column]
-    store(line, columns.size, splat(0, line))
+    store(line, columns.size, splat_wide(0, line))

@@ -1,20 +1,21 @@
 """How the backward kernels share out the gradient: in bands of input rows.
 
 One thread zeroes a band and adds to it the part of each window that lies inside. A window that
-spans two bands is visited by both, so no element has two writers. Where windows overlap, 16-bit
-gradients are summed in a wider band of scratch, and rounded once.
+spans two bands is visited by both, so no element has two writers. The sums are kept in scratch,
+which stays in the cache and is at least float32, and are rounded once on their way out.
 """
 
 from typing import NamedTuple
 
 from ...backends import cpu
-from ...backends.cpu import LANES, Buffer, load, splat, store
+from ...backends.cpu import WIDE, Buffer, load_wide, splat_wide, store
 from ...core.dtypes import FLOAT64, DType, accumulator
 from .cpu_windows import LONGEST_FLOAT32_SUM, Images, longest, window
 from .op import Axis
 
-_BAND_ELEMENTS = 2**14  # with its input and gradient, a band then stays in the L2 cache
-_ROWS_PER_REVISIT = 6  # rows of windows in a band, for each row that two bands visit
+_BAND_ELEMENTS = 2**13  # with its input and gradient, a band then stays in the L2 cache
+_ROWS_PER_REVISIT = 12  # rows of windows in a band, for each row that two bands visit
+_LARGEST_SCRATCH = 2**18  # elements; a larger band is summed in place, if that rounds no worse
 
 
 class Banding(NamedTuple):
@@ -40,9 +41,9 @@ def divide(images: Images, dtype: DType) -> tuple[Banding, cpu.Scratch | None]:
     bands = images.size // (rows.size * pitch) * -(-rows.out // height)
     terms = _overlap(rows) * _overlap(columns)
     wide = FLOAT64 if terms > LONGEST_FLOAT32_SUM else accumulator(dtype)
-    if terms == 1 or wide == dtype:
-        return Banding(bands, height, False), None
     size = min(height * step + longest(rows), rows.size) * pitch
+    if size > _LARGEST_SCRATCH and (terms == 1 or wide == dtype):
+        return Banding(bands, height, False), None
     return Banding(bands, height, True), cpu.Scratch(size, wide)
 
 
@@ -66,13 +67,13 @@ def open_band(item: int, images: Images, banding: Banding, sums: Buffer) -> tupl
     band = Band(image, first, last, (image * rows.size + top) * pitch, (bottom - top) * pitch)
     if not banding.in_scratch:
         sums += band.start
-    for i in range(0, band.size, LANES):
-        store(sums, i, splat(0, sums), band.size - i)
+    for i in range(0, band.size, WIDE):
+        store(sums, i, splat_wide(0, sums), band.size - i)
     return band, sums
 
 
 @cpu.helper
 def close_band(band: Band, banding: Banding, sums: Buffer, grad_x: Buffer) -> None:
     if banding.in_scratch:
-        for i in range(0, band.size, LANES):
-            store(grad_x, band.start + i, load(sums, i), band.size - i)
+        for i in range(0, band.size, WIDE):
+            store(grad_x, band.start + i, load_wide(sums, i), band.size - i)

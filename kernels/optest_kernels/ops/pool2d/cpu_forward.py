@@ -13,15 +13,17 @@ import numpy as np
 
 from ...backends import cpu
 from ...backends.cpu import (
-    LANES,
+    WIDE,
     Buffer,
     Vector,
     any_lane,
-    convert,
     fabs,
-    load,
+    load_every,
+    load_wide,
     max_lanes,
+    read_ahead,
     splat,
+    splat_wide,
     store,
     sum_lanes,
 )
@@ -31,7 +33,6 @@ from .cpu_windows import (
     Images,
     combine,
     images_of,
-    load_every,
     reduce_window,
     start_value,
     window,
@@ -39,6 +40,7 @@ from .cpu_windows import (
 from .op import PoolPlan
 
 _TILE_ELEMENTS = 4096  # of a plane, between its two passes: half of a 32 KiB L1 cache
+_ENDLESS = 2**62  # as the size of a line, which has room to overrun
 
 
 class _Tile(NamedTuple):
@@ -71,10 +73,10 @@ def _choose(plan: PoolPlan) -> Callable[[Array, Array, Array], None]:
     if not images.has_small_windows:
         return lambda *arrays: _by_window.run(pixels, work, *arrays, *shared)
     width = min(columns.out, _TILE_ELEMENTS // columns.stride)
-    pitch = (width + 2 * LANES) * columns.stride + columns.window  # with room to overrun
+    pitch = (width + WIDE) * columns.stride + columns.window  # with room to overrun
     tile = _Tile(min(rows.out, max(_TILE_ELEMENTS // pitch, 1)), width, pitch)
     tiles = plan.batch * plan.channels * -(-rows.out // tile.height) * -(-columns.out // width)
-    scratch = cpu.Scratch(tile.height * pitch + width + LANES, initial.dtype)
+    scratch = cpu.Scratch(tile.height * pitch + width, initial.dtype)
     return lambda *arrays: _by_columns.run(tiles, work, *arrays, *shared, tile, scratch)
 
 
@@ -106,30 +108,16 @@ def _by_channels(
     for pixel in range(start, stop):
         top, bottom, height = window(rows, row, counts_padding)
         left, right, width = window(columns, column, counts_padding)
-        divisor = splat(float(height) * width, initial)
+        divisor = splat_wide(float(height) * width, initial)
         corner = (image * rows.size + top) * pitch + left * channels
-        target, channel = out + pixel * channels, 0
-        while channel + 4 * LANES <= channels:  # four vectors share the cost of the short loops
-            a = b = c = d = splat(initial, initial)
-            for i in range(bottom - top):
-                for j in range(right - left):
-                    source = x + corner + i * pitch + j * channels + channel
-                    a = combine(a, load(source, 0), is_max)
-                    b = combine(b, load(source, LANES), is_max)
-                    c = combine(c, load(source, 2 * LANES), is_max)
-                    d = combine(d, load(source, 3 * LANES), is_max)
-            for total in (a, b, c, d):
-                store(target, channel, _finish(total, divisor, is_max, overflowed))
-                channel += LANES
-        while channel < channels:
-            a = splat(initial, initial)
+        for channel in range(0, channels, WIDE):
+            total = splat_wide(initial, initial)
             for i in range(bottom - top):
                 for j in range(right - left):
                     at = corner + i * pitch + j * channels + channel
-                    a = combine(a, load(x, at, size - at), is_max)
-            room = (stop - pixel) * channels - channel
-            store(target, channel, _finish(a, divisor, is_max, overflowed), room)
-            channel += LANES
+                    total = combine(total, load_wide(x, at, size - at), is_max)
+            at = pixel * channels + channel
+            store(out, at, _finish(total, divisor, is_max, overflowed), stop * channels - at)
         column += 1
         if column == columns.out:
             row, column = row + 1, 0
@@ -153,72 +141,47 @@ def _by_columns(
     """An item is a tile of a plane. Pooling is separable: first down, into lines, then across."""
     rows, columns, _, size, counts_padding = images
     lines, widths = scratch, scratch + tile.height * tile.pitch
-    prepared = -1
+    tiles_across, tiles_down = -(-columns.out // tile.width), -(-rows.out // tile.height)
+    end = (stop // tiles_down * rows.out + stop % tiles_down * tile.height) * columns.out
+    padding, prepared = splat_wide(initial, initial), -1
     for item in range(start, stop):
-        band, across = divmod(item, -(-columns.out // tile.width))
-        plane, down = divmod(band, -(-rows.out // tile.height))
+        band, across = divmod(item, tiles_across)
+        plane, down = divmod(band, tiles_down)
         row, column = down * tile.height, across * tile.width
         height, width = min(tile.height, rows.out - row), min(tile.width, columns.out - column)
         origin = column * columns.stride - columns.before  # of the lines, in the input
         left = max(origin, 0)
-        right = min(origin + (width - 1) * columns.stride + columns.window, columns.size)
-        if across != prepared:  # padding stays as it is from one tile to the next one down
-            for i in range(0, tile.height * tile.pitch, LANES):
-                store(lines, i, splat(initial, initial))
-            for i in range(width + LANES):
+        span = min(origin + (width - 1) * columns.stride + columns.window, columns.size) - left
+        if across != prepared:  # the padding stays as it is from one tile to the next one down
+            for i in range(0, tile.height * tile.pitch, WIDE):
+                store(lines, i, padding)
+            for i in range(width + WIDE):
                 widths[i] = window(columns, min(column + i, columns.out - 1), counts_padding)[2]
             prepared = across
 
         for i in range(height):
             top, bottom, _ = window(rows, row + i, counts_padding)
-            at = (plane * rows.size + top) * columns.size + left
+            corner = (plane * rows.size + top) * columns.size + left
             line = lines + (i * tile.pitch + left - origin)
-            _pool_down(x + at, bottom - top, right - left, columns.size, size - at, line, is_max)
-            store(line, right - left, splat(initial, initial))  # undo the overrun
+            for j in range(0, span, WIDE):
+                total, at = padding, corner + j
+                for _ in range(bottom - top):
+                    total = combine(total, load_wide(x, at, size - at), is_max)
+                    read_ahead(x, at)
+                    at += columns.size
+                store(line, j, total)
+            store(line, span, padding)  # undoes the overrun
 
         for i in range(height):
-            divisors = splat(window(rows, row + i, counts_padding)[2], initial)
-            target = out + (plane * rows.out + row + i) * columns.out + column
-            room = (height - i) * width if width == columns.out else width
-            line = lines + i * tile.pitch
-            for j in range(0, width, LANES):
-                total = _pool_across(
-                    line + j * columns.stride, columns.window, columns.stride, is_max
-                )
-                result = _finish(total, divisors * load(widths, j), is_max, overflowed)
-                store(target, j, result, room - j)
-
-
-@cpu.helper
-def _pool_down(
-    x: Buffer, height: int, width: int, pitch: int, room: int, line: Buffer, is_max: int
-) -> None:
-    can_overrun = (height - 1) * pitch + width + LANES <= room
-    if can_overrun and height == 3:  # the two usual heights go without an inner loop
-        for j in range(0, width, LANES):
-            total = combine(convert(load(x, j), line), load(x, pitch + j), is_max)
-            store(line, j, combine(total, load(x, 2 * pitch + j), is_max))
-    elif can_overrun and height == 2:
-        for j in range(0, width, LANES):
-            store(line, j, combine(convert(load(x, j), line), load(x, pitch + j), is_max))
-    else:
-        for j in range(0, width, LANES):
-            total = convert(load(x, j, room - j), line)
-            for i in range(1, height):
-                total = combine(total, load(x, i * pitch + j, room - i * pitch - j), is_max)
-            store(line, j, total)
-
-
-@cpu.helper
-def _pool_across(line: Buffer, width: int, stride: int, is_max: int) -> Vector:
-    endless = 2**62  # a line has room to overrun
-    total = load_every(line, 0, stride, endless)
-    if width == 3:
-        total = combine(total, load_every(line, 1, stride, endless), is_max)
-        return combine(total, load_every(line, 2, stride, endless), is_max)
-    for j in range(1, width):
-        total = combine(total, load_every(line + j, 0, stride, endless), is_max)
-    return total
+            divisors = splat_wide(window(rows, row + i, counts_padding)[2], initial)
+            at = (plane * rows.out + row + i) * columns.out + column
+            room = end - at if tiles_across == 1 else width
+            for j in range(0, width, WIDE):
+                total, line = padding, lines + i * tile.pitch + j * columns.stride
+                for k in range(columns.window):
+                    total = combine(total, load_every(line, k, columns.stride, _ENDLESS), is_max)
+                result = _finish(total, divisors * load_wide(widths, j), is_max, overflowed)
+                store(out, at + j, result, room - j)
 
 
 @cpu.kernel

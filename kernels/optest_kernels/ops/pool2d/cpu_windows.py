@@ -12,11 +12,9 @@ from ...backends.cpu import (
     Buffer,
     Vector,
     convert,
-    gather,
     lane_numbers,
     load,
     maximum,
-    shuffle,
     splat,
     where,
 )
@@ -84,17 +82,6 @@ def window(axis: Axis, i: int, counts_padding: bool) -> tuple[int, int, int]:
 def combine(total: Vector, data: Vector, is_max: int) -> Vector:
     data = convert(data, total)
     return maximum(data, total) if is_max else total + data
-
-
-@cpu.helper
-def load_every(x: Buffer, at: int, step: int, size: int) -> Vector:
-    """x[at], x[at + step] and so on. A lane that falls outside x[:size] holds some other value."""
-    if step <= 2 and 0 <= at <= size - 2 * LANES:
-        if step == 1:
-            return load(x, at)
-        return shuffle(load(x, at), load(x, at + LANES), (0, 2, 4, 6, 8, 10, 12, 14))
-    indices = convert(lane_numbers(), np.int64) * step + at
-    return gather(x, where((indices >= 0) & (indices < size), indices, 0))
 
 
 @cpu.helper
