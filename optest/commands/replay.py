@@ -13,6 +13,7 @@ from optest.failures.saved_case import SavedCase
 from optest.loading import load_source
 from optest.operators import checking
 from optest.operators.selection import as_variant
+from optest.operators.shapes import Resized
 from optest.operators.trial import Trial
 from optest_kernels.core import registry
 from optest_kernels.core.errors import UnsupportedError
@@ -54,6 +55,8 @@ def _operator_check(case: SavedCase, options: argparse.Namespace) -> partial[Res
     keywords = dict(case.keywords)
     if keywords.get("tolerance") is not None:
         keywords["tolerance"] = HandSet(**keywords["tolerance"])
+    if "resized" in keywords:
+        trial = Resized.like(trial, **keywords.pop("resized"))
     direction = checking.check_gradients if case.backward else checking.check_outputs
     return partial(direction, trial, seed=case.seed, **keywords)
 

@@ -3,12 +3,14 @@
 It exposes mishandled tails, paths chosen by size, and narrow accumulators.
 """
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from optest.checks.rounding import grid
+from optest.checks.subject import Subject
 from optest_kernels.core.dtypes import FLOAT64, Array, Shape, is_floating
 
 from .dimensions import Dimension, accepts, answers, dimensions, resized, shapes_of, size_of
@@ -24,6 +26,24 @@ _MOST_ELEMENTS = 2**17  # of all inputs and outputs, which keeps the probe near 
 _HEADROOM = 16  # an answer must stay this far below the largest value of its dtype
 _INT8_MAX = 127  # a modulus that every integer dtype can hold
 _POOL = 1024  # given values that new ones are drawn from
+
+
+@dataclasses.dataclass(frozen=True)
+class Resized(Trial):
+    """A trial at sizes that we chose, and that is therefore judged as any probe is."""
+
+    same_sign: bool = False  # grad_out as well as the inputs
+
+    @classmethod
+    def like(cls, trial: Trial, *, same_sign: bool) -> "Resized":
+        return cls(trial.op, trial.variant, trial.inputs, trial.attrs, same_sign)
+
+    def forward_subject(self) -> Subject:
+        return dataclasses.replace(super().forward_subject(), as_probe=True)
+
+    def backward_subject(self, wrt: Sequence[int], outputs: Sequence[int]) -> Subject:
+        subject = super().backward_subject(wrt, outputs)
+        return dataclasses.replace(subject, as_probe=True, positive_grad_out=self.same_sign)
 
 
 def resizings(trial: Trial, seed: int) -> Iterator[Trial]:
@@ -43,7 +63,7 @@ def resizings(trial: Trial, seed: int) -> Iterator[Trial]:
             if shapes not in seen and _elements(shapes) <= _MOST_ELEMENTS:
                 seen.append(shapes)
                 if drawn := _filled(trial, shapes, rng, same_sign=size == _LONG):
-                    yield drawn
+                    yield Resized.like(drawn, same_sign=size == _LONG)
 
 
 def _smallest(

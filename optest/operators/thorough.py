@@ -102,6 +102,8 @@ def _keep(
         failure.add_note(f"Shrunk to {describe_shapes(small)}: {summaries[-1]}")
     if (tolerance := keywords.get("tolerance")) is not None:
         keywords["tolerance"] = dataclasses.asdict(tolerance)
+    if isinstance(small, shapes.Resized):
+        keywords["resized"] = {"same_sign": small.same_sign}
     op, kernel = trial.op, trial.kernel(backward=backward)
     case = SavedCase(
         small.inputs, seed, backward, summaries[-1], keywords, op.name, trial.variant.name,

@@ -94,13 +94,14 @@ class GradientOfGain(optest.OpTest):
     "failure",
     [
         lambda module: failure_of(check_gain),
+        lambda module: failure_of(optest.check_op, "gain", "cpu_mine_bfloat16", {"X": X[:, :8]}),
         lambda module: failure_of(
             optest.check, module.forward, module.reference, X, domain=(-9, 9)
         ),
         lambda module: failure_of(optest.check_grad, module.backward, module.reference, X, wrt=[0]),
         lambda module: GradientOfGain("test_hand_set").run().failures[0][1],
     ],
-    ids=["check_op", "check", "check_grad", "OpTest"],
+    ids=["check_op", "shapes", "check", "check_grad", "OpTest"],
 )
 def test_a_replay_fails_until_the_kernel_is_mended(module, folder, failure):
     command = command_in(failure(module))

@@ -77,6 +77,17 @@ def test_the_backward_kernel_is_probed_too():
         check_mine(row_sum, row_sum, drawn(X=(4, 16)), backward)
 
 
+def test_a_long_sum_in_the_backward_has_one_sign():
+    signs = {}
+
+    def backward(dy, x, bias):
+        signs.setdefault(len(dy), set(np.sign(dy).flat))
+        return dy.copy(), dy.sum(0, float).astype(FLOAT32)
+
+    check_mine(np.add, np.add, drawn(X=(4, 6), Bias=6), backward)
+    assert (signs[255], signs[4097]) == ({-1, 1}, {1})
+
+
 def test_a_right_kernel_passes_and_sees_every_kind_of_size():
     seen = set()
 
