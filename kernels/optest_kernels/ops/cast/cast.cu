@@ -1,11 +1,19 @@
 #include "packs.cuh"
 
-// Going through float would round twice above 2^24, which only float16 has long overflowed.
+// A double that rounds to 16 bits as `x` itself does. Where `x` has more than a double's 53 bits,
+// the 11 at the bottom are replaced by one that says whether any was set, so no false tie arises.
+template <typename Int> DEVICE double unrounded(Int x) {
+  if constexpr (sizeof(Int) == 8) {
+    constexpr Int kSticky = 1 << 11, kDropped = kSticky - 1;
+    if (fabs(double(x)) >= 0x1p53 && (x & kDropped)) x = (x & ~kDropped) | kSticky;
+  }
+  return x;
+}
+
 template <typename To, typename From> DEVICE To integer_to_float(From x) {
   if constexpr (!is_half<To>) return To(x);
-  else if constexpr (sizeof(From) <= 2 || is_same<To, __half>) return narrow<To>(float(x));
-  else if constexpr (is_same<From, u64>) return __ull2bfloat16_rn(x);
-  else return __ll2bfloat16_rn(x);
+  else if constexpr (sizeof(From) <= 2) return narrow<To>(float(x));
+  else return narrow<To>(unrounded(x));
 }
 
 template <typename To, typename From> DEVICE To clamped_integer(From x) {

@@ -22,7 +22,7 @@ _IMAGE = Struct(
     channel_axis=INT64,
     shape=(geometry.DIVISOR, RANK),
 )
-_CHANNEL = np.dtype([("mean", FLOAT64), ("factor", FLOAT32), ("fill", FLOAT32)])
+_CHANNEL = np.dtype([("mean", FLOAT64), ("factor", FLOAT64), ("fill", FLOAT32)], align=True)
 _COLOURS = 3
 _WORD_BYTES = 4  # rgb_crops reads whole words
 _CACHED_PLANS = 16  # few, since a plan with random crops is large and never comes again

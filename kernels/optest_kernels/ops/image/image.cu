@@ -10,8 +10,8 @@ struct Window {
 // The fill stays float32 until the kernel converts it; a 16-bit value made on the host has been
 // a source of wrong padding.
 struct Channel {
-  double mean;  // int32 pixels need the bits
-  float factor, fill;
+  double mean, factor;
+  float fill;
 };
 
 struct Image {
@@ -21,19 +21,20 @@ struct Image {
   Divisor shape[kRank];  // the last counts packs
 };
 
-template <typename Out> DEVICE Out saturated(float value) {
+template <typename Out, typename Float> DEVICE Out saturated(Float value) {
   if constexpr (is_floating<Out>) return narrow<Out>(value);
-  else return clamp_to<Out>(rintf(value));
+  else return clamp_to<Out>(rint(value));
 }
 
-template <typename In> DEVICE float centred(In x, double mean) {
-  if constexpr (is_same<In, int>) return x - mean;
-  else return float(widen(x)) - float(mean);
+template <typename Out, typename In> DEVICE Out normalized(In x, Channel channel, double shift) {
+  using Float = Choose<is_same<In, int>, double, float>;  // whichever holds every pixel exactly
+  const Float centred = Float(widen(x)) - Float(channel.mean);
+  return saturated<Out>(fma(centred, Float(channel.factor), Float(shift)));
 }
 
 template <int Width, typename In, typename Out>
 DEVICE void transform(const In* __restrict__ x, Out* __restrict__ out, const Window* windows,
-                      const Channel* channels, float shift, const Image& image) {
+                      const Channel* channels, double shift, const Image& image) {
   GRID_STRIDE (pack, image.packs) {
     i64 sample = pack, index[kRank];
     EACH (i, kRank) index[kLast - i] = image.shape[kLast - i].peel(sample);
@@ -52,12 +53,9 @@ DEVICE void transform(const In* __restrict__ x, Out* __restrict__ out, const Win
       const i64 column = index[kLast] * Width + lane;
       const Channel& channel =
           channels[(image.channel_axis == kLast ? column : row_channel) * image.channel_step];
-      float value = channel.fill;
-      if (row_inside && begin <= column && column < end) {
-        value =
-            fmaf(centred(x[row + (column - begin) * stride], channel.mean), channel.factor, shift);
-      }
-      result[lane] = saturated<Out>(value);
+      result[lane] = row_inside && begin <= column && column < end
+                         ? normalized<Out>(x[row + (column - begin) * stride], channel, shift)
+                         : saturated<Out>(channel.fill);
     }
     store(out + pack * Width, result);
   }
@@ -67,7 +65,7 @@ DEVICE void transform(const In* __restrict__ x, Out* __restrict__ out, const Win
 template <typename Out, int Width>
 __global__ void __launch_bounds__(kBlock)
     any_window(const void* x, int x_type, Out* out, const Window* windows, const Channel* channels,
-               float shift, Image image) {
+               double shift, Image image) {
   with_type<unsigned char, short, unsigned short, int, __half, float>(x_type, [&](auto in) {
     transform<Width>(static_cast<const decltype(in)*>(x), out, windows, channels, shift, image);
   });
@@ -108,7 +106,7 @@ DEVICE void store_interleaved(Out* out, const Pack<Out, Width> (&planes)[kPadded
 template <typename Out>
 __global__ void __launch_bounds__(kBlock)
     rgb_crops(const void* x, Out* __restrict__ out, const Window* __restrict__ windows,
-              const Channel* __restrict__ channels, float shift, Image image) {
+              const Channel* __restrict__ channels, double shift, Image image) {
   constexpr int kWidth = kFullWidth<Out>;
   const bool planar = image.channel_axis != kLast;
   const Divisor& rows = planar ? image.shape[kLast - 1] : image.shape[kLast - 2];
@@ -132,8 +130,7 @@ __global__ void __launch_bounds__(kBlock)
       EACH (lane, kWidth) {
         const unsigned char pixel = mirrored ? bytes[(kWidth - 1 - lane) * kColours + colour]
                                              : bytes[lane * kColours + colour];
-        planes[colour][lane] =
-            saturated<Out>(fmaf(centred(pixel, channel.mean), channel.factor, shift));
+        planes[colour][lane] = normalized<Out>(pixel, channel, shift);
       }
     }
     planes[kColours] =

@@ -25,8 +25,7 @@ struct Splits {
 // What every reducing kernel takes after its own parameters, and passes on to `reduce`.
 #define REDUCTION_PARAMETERS \
   const __grid_constant__ Reduction shape, void *states, i64 to_merge, i64 lines
-#define REDUCTION_ARGUMENTS \
-  shape, Splits { states, to_merge, lines }
+#define REDUCTION_ARGUMENTS Splits{states, to_merge, lines}, shape
 
 template <typename Job> DEVICE void merge_splits(const Job& job, Splits splits) {
   using State = typename Job::State;
@@ -43,7 +42,7 @@ template <typename Job> DEVICE void merge_splits(const Job& job, Splits splits) 
 }
 
 template <int Width, typename Job>
-DEVICE void reduce(const Job& job, const Reduction& shape, Splits splits) {
+DEVICE void reduce(const Job& job, Splits splits, const Reduction& shape) {
   using State = typename Job::State;
   static_assert(sizeof(State) <= 3 * sizeof(double), "_STATE_WORDS in reduction.py");
   if (splits.to_merge) return merge_splits(job, splits);
