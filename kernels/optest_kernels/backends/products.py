@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ..core.dtypes import Array, DType, accumulator
-from . import cpu
+from . import blas, cpu
 from .cpu import Buffer
 
 # gemm(a, b, out) on stacks of matrices of one rank. The rows of `out` are contiguous.
@@ -23,12 +23,7 @@ _PIECE = 2**20  # elements of one temporary: 4 MB, and a product that dwarfs its
 _ROWS, _COLUMNS, _INNER = -3, -2, -1  # positions in (*batch, m, n, k)
 
 
-def blas(a: Array, b: Array, out: Array) -> None:
-    with np.errstate(all="ignore"):  # NaN and overflow are ordinary results
-        np.matmul(a, b, out=out)
-
-
-def multiply(a: Array, b: Array, out: Array, gemm: Gemm = blas) -> None:
+def multiply(a: Array, b: Array, out: Array, gemm: Gemm = blas.gemm) -> None:
     """out = a @ b, summed over each batch axis on which `out` has size 1, and rounded once."""
     if not (a.size and b.size):
         out[...] = 0

@@ -1,9 +1,12 @@
 """Finds and loads libdnnl, calls into it, and keeps its OpenMP threads safe across a fork."""
 
+import contextlib
 import ctypes
 import functools
 import weakref
 from importlib import metadata
+from importlib.machinery import PathFinder
+from pathlib import Path
 from typing import Any
 
 from ...core.errors import UnsupportedError
@@ -35,6 +38,7 @@ def dnnl() -> ctypes.CDLL:
     paths = [file.locate() for file in metadata.files(_WHEEL) or () if file.name == _FILE]
     if not paths:
         raise FileNotFoundError(f"the wheel lists no {_FILE}")
+    _load_paddles_copy_first()
     library = ctypes.CDLL(str(paths[0]))
     library.dnnl_primitive_desc_query_md.restype = ctypes.c_void_p
     library.dnnl_memory_desc_get_size.restype = ctypes.c_size_t
@@ -47,6 +51,14 @@ def dnnl() -> ctypes.CDLL:
         omp_set_num_threads=openmp.omp_set_num_threads,
     )
     return library
+
+
+def _load_paddles_copy_first() -> None:
+    """Paddle needs a newer library of the same name, and gets whichever was loaded first."""
+    paddle = PathFinder.find_spec("paddle")
+    for folder in (paddle and paddle.submodule_search_locations) or ():
+        with contextlib.suppress(OSError):  # a build without oneDNN
+            ctypes.CDLL(str(Path(folder, "libs", _FILE)))
 
 
 def call(function: str, *arguments: Any) -> None:

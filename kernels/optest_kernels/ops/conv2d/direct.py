@@ -143,7 +143,7 @@ def _gather(x: Buffer, g: Geometry, first: int, count: int, windows: Buffer, str
 
 @cpu.helper
 def _gather_window(x: Buffer, g: Geometry, image: int, top: int, left: int, row: Buffer) -> None:
-    """Whole vectors overrun each run of memory; the next run, or the row's spare end, takes that."""
+    """Vectors overrun each run of memory; the next run, or the row's spare end, takes that."""
     line, run = g.width * g.channels, g.window_width * g.channels
     corner, size = (image * g.height + top) * line + left * g.channels, g.batch * g.height * line
     reach = (g.window_height - 1) * g.dilation_y

@@ -1,6 +1,5 @@
 """Runs a convolution of any dtype and size on an engine that takes small, wide, dense ones."""
 
-from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
@@ -10,11 +9,11 @@ from ...core.dtypes import Array, accumulator
 from . import tiles
 from .epilogue import Epilogue, apply
 from .op import ConvPlan
-from .tiles import Tile
 from .weights import Weights
 
 _TILE = 2**24  # bytes for one tile's temporaries: well under 64 MB, and within most L3 caches
 _UNSTAGED_TILE = 2**28  # bytes; a library is never handed sizes near the end of its 32-bit indices
+_MOST_WEIGHTS = 3 * 2**20  # whose gradient is summed at once, at some 16 bytes each
 
 
 class Engine(Protocol):
@@ -34,7 +33,8 @@ def forward(
     engine: Engine, plan: ConvPlan, x: Array, filter: Array, epilogue: Epilogue, out: Array
 ) -> None:
     weights = Weights.of(filter)
-    pixels = _tile_pixels(plan, engine.scratch_per_pixel(plan, False), not epilogue.is_empty)
+    staged = not (_is_ready(x) and epilogue.is_empty)
+    pixels = _tile_pixels(plan, engine.scratch_per_pixel(plan, False), staged=staged)
     for tile in tiles.split(plan, pixels):
         source, target = x[tile.inputs], out[tile.outputs]
         in_place = _is_ready(target) and epilogue.residual is None
@@ -53,17 +53,14 @@ def backward(
     if not (x.size and filter.size):
         dx[...] = dw[...] = 0
         return
-    pixels = _tile_pixels(plan, engine.scratch_per_pixel(plan, True), has_epilogue=False)
-    _input_gradient(
-        engine, tiles.split(plan, pixels, overlap=True), grad_out, Weights.of(filter), dx
-    )
-    _filter_gradient(engine, tiles.split(plan, min(pixels, LONGEST_SUM)), grad_out, x, dw)
+    _input_gradient(engine, plan, grad_out, Weights.of(filter), dx)
+    for part, inputs, outputs, filters in tiles.split_filters(plan, _MOST_WEIGHTS):
+        _filter_gradient(engine, part, grad_out[outputs], x[inputs], dw[filters])
 
 
-def _input_gradient(
-    engine: Engine, parts: Iterator[Tile], dy: Array, weights: Weights, dx: Array
-) -> None:
-    for tile in parts:
+def _input_gradient(engine: Engine, plan: ConvPlan, dy: Array, weights: Weights, dx: Array) -> None:
+    pixels = _tile_pixels(plan, engine.scratch_per_pixel(plan, True), staged=not _is_ready(dy))
+    for tile in tiles.split(plan, pixels, overlap=True):
         covered, target = dx[tile.inputs], dx[tile.owned]
         if not target.size:
             continue
@@ -74,14 +71,14 @@ def _input_gradient(
             assign(target, sums[tile.owned_within])
 
 
-def _filter_gradient(engine: Engine, parts: Iterator[Tile], dy: Array, x: Array, dw: Array) -> None:
-    part = dw if _is_ready(dw) else _wide_like(dw)
-    total = None
-    for tile in parts:
+def _filter_gradient(engine: Engine, plan: ConvPlan, dy: Array, x: Array, dw: Array) -> None:
+    pixels = _tile_pixels(plan, engine.scratch_per_pixel(plan, True), staged=not _is_ready(dy))
+    part, total = dw if _is_ready(dw) else _wide_like(dw), None
+    for tile in tiles.split(plan, min(pixels, LONGEST_SUM)):
         if not (source := x[tile.inputs]).size:
             continue
         engine.filter_gradient(tile.plan, _ready(dy[tile.outputs]), _ready(source), part)
-        if tile.is_whole:
+        if tile.plan is plan:
             total = part
         elif total is None:
             total = part.astype(np.float64)  # so that no number of tiles can stall the sum
@@ -92,11 +89,11 @@ def _filter_gradient(engine: Engine, parts: Iterator[Tile], dy: Array, x: Array,
         assign(dw, total)
 
 
-def _tile_pixels(plan: ConvPlan, scratch: int, has_epilogue: bool) -> int:
-    """The most window positions in a tile."""
-    dtype = plan.outputs[0].dtype
-    itemsize, operands = accumulator(dtype).itemsize, plan.inputs_per_pixel + plan.out_channels
-    if dtype == accumulator(dtype) and not has_epilogue:
+def _tile_pixels(plan: ConvPlan, scratch: int, *, staged: bool) -> int:
+    """The most window positions in a tile. `staged` operands pass through temporaries."""
+    itemsize = accumulator(plan.outputs[0].dtype).itemsize
+    operands = plan.inputs_per_pixel + plan.out_channels
+    if not staged:
         # Whole images are used where they lie, so only the engine's own memory counts.
         pixels = min(_TILE // max(scratch, 1), _UNSTAGED_TILE // operands) // itemsize
         if plan.out_size[0] * plan.out_size[1] <= min(pixels, LONGEST_SUM):

@@ -19,10 +19,6 @@ class Tile(NamedTuple):
     owned: Index  # the part of x that is this tile's and no other's
     owned_within: Index  # the same part, as an index into x[inputs]
 
-    @property
-    def is_whole(self) -> bool:
-        return not self.outputs
-
 
 class _Stretch(NamedTuple):
     """A tile along one axis."""
@@ -49,6 +45,31 @@ def split(plan: ConvPlan, most_pixels: int, *, overlap: bool = False) -> Iterato
     for images in _parts(plan.batch, most_pixels // (height * width)):
         for down, across in itertools.product(rows, columns):
             yield _tile(plan, images, down, across)
+
+
+def split_filters(
+    plan: ConvPlan, most_weights: int
+) -> Iterator[tuple[ConvPlan, Index, Index, slice]]:
+    """Convolutions with some of the filters: the plan, its inputs, its outputs and its filters."""
+    most_filters, per_group = most_weights // plan.depth, plan.out_channels // plan.groups
+    if plan.out_channels <= most_filters:
+        yield plan, (), (), _ALL
+        return
+    depth = plan.in_channels // plan.groups
+    for groups in _parts(plan.groups, most_filters // per_group):
+        channels = slice(groups.start * depth, groups.stop * depth)
+        for part in _parts(_length(groups) * per_group, most_filters):
+            filters = slice(
+                groups.start * per_group + part.start, groups.start * per_group + part.stop
+            )
+            narrowed = _replace(
+                plan,
+                groups=_length(groups),
+                in_channels=_length(channels),
+                out_channels=_length(filters),
+            )
+            inputs, outputs = (_ordered(plan, _ALL, x, _ALL, _ALL) for x in (channels, filters))
+            yield narrowed, inputs, outputs, filters
 
 
 def _parts(size: int, longest: int) -> Iterator[slice]:
@@ -78,27 +99,32 @@ def _stretch(plan: ConvPlan, axis: int, outputs: slice, overlap: bool) -> _Stret
 
 
 def _tile(plan: ConvPlan, images: slice, down: _Stretch, across: _Stretch) -> Tile:
-    def ordered(batch: Any, channels: Any, rows: Any, columns: Any) -> tuple[Any, ...]:
-        if plan.channels_last:
-            return batch, rows, columns, channels
-        return batch, channels, rows, columns
-
-    batch, out_size = _length(images), (_length(down.outputs), _length(across.outputs))
-    part = dataclasses.replace(
+    part = _replace(
         plan,
-        outputs=(Spec(ordered(batch, plan.out_channels, *out_size), plan.outputs[0].dtype),),
-        batch=batch,
+        batch=_length(images),
         in_size=(_length(down.inputs), _length(across.inputs)),
-        out_size=out_size,
+        out_size=(_length(down.outputs), _length(across.outputs)),
         paddings=(*down.paddings, *across.paddings),
     )
     return Tile(
         part,
-        ordered(images, _ALL, down.inputs, across.inputs),
-        ordered(images, _ALL, down.outputs, across.outputs),
-        ordered(images, _ALL, down.owned, across.owned),
-        ordered(_ALL, _ALL, down.owned_within, across.owned_within),
+        _ordered(plan, images, _ALL, down.inputs, across.inputs),
+        _ordered(plan, images, _ALL, down.outputs, across.outputs),
+        _ordered(plan, images, _ALL, down.owned, across.owned),
+        _ordered(plan, _ALL, _ALL, down.owned_within, across.owned_within),
     )
+
+
+def _replace(plan: ConvPlan, **sizes: Any) -> ConvPlan:
+    plan = dataclasses.replace(plan, **sizes)
+    shape = _ordered(plan, plan.batch, plan.out_channels, *plan.out_size)
+    return dataclasses.replace(plan, outputs=(Spec(shape, plan.outputs[0].dtype),))
+
+
+def _ordered(plan: ConvPlan, batch: Any, channels: Any, rows: Any, columns: Any) -> tuple[Any, ...]:
+    if plan.channels_last:
+        return batch, rows, columns, channels
+    return batch, channels, rows, columns
 
 
 def _length(part: slice) -> int:

@@ -21,7 +21,6 @@ from ..conv2d.op import CACHED_PLANS, ConvPlan
 from ..conv2d.panels import (
     AHEAD,
     PANEL,
-    STRIP,
     Blocks,
     empty_panels,
     keep_out_of_line,

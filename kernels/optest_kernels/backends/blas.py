@@ -1,0 +1,132 @@
+"""NumPy's BLAS, run on the kernels' threads and not on its own.
+
+After a call, BLAS's workers spin for a while, and so do OpenMP's. Where the two take turns, as in
+any network, each pool holds the cores that the other needs, and a 2 ms product takes 8. So BLAS is
+held to one thread, and each of ours calls the C loop behind `np.matmul` on a share of the work.
+"""
+
+import ctypes
+import functools
+import math
+from typing import Any
+
+import numba
+import numpy as np
+import threadpoolctl
+from llvmlite import ir
+
+from ..core.dtypes import INT64, Array, DType, Shape
+from . import cpu
+from .cpu import Buffer
+from .cpu.primitives import primitive
+
+_NEVER_THREADED = 2**13  # products; no BLAS wakes its workers for fewer
+_PRODUCTS_PER_ELEMENT = 32  # take about as long as a kernel takes to touch one element
+_CACHED_LAYOUTS = 256  # working one out costs as much as a 100x100 product
+# A loop's arguments, laid end to end: 3 addresses; 4 sizes (1, m, k, n); 3 unused and 6 strides.
+_SIZES, _STRIDES, _MATRIX_STRIDES, _ARGUMENTS = 3, 7, 10, 16
+
+
+class _UFunc(ctypes.Structure):
+    """The start of PyUFuncObject, which is part of NumPy's stable C interface."""
+
+    _fields_ = (
+        ("head", ctypes.c_byte * object.__basicsize__),
+        ("nin_nout_nargs_identity", ctypes.c_int * 4),
+        ("functions", ctypes.POINTER(ctypes.c_void_p)),
+    )
+
+
+def gemm(a: Array, b: Array, out: Array) -> None:
+    """out = a @ b, for stacks of one rank and one dtype, which is float32 or float64."""
+    products = out.size * a.shape[-1]
+    threads = cpu.thread_count(work := products // _PRODUCTS_PER_ELEMENT + a.size + b.size)
+    # The count is the whole process's. A caller that finds 1 restores nothing, so none is lost.
+    pools = _pools() if products >= _NEVER_THREADED else []
+    counts = [(pool, count) for pool in pools if (count := pool.get_num_threads()) != 1]
+    try:
+        for pool, _ in counts:
+            pool.set_num_threads(1)
+        if threads > 1:
+            _share(a, b, out, threads, work)
+        else:
+            with np.errstate(all="ignore"):  # NaN and overflow are ordinary results
+                np.matmul(a, b, out)
+    finally:
+        for pool, count in counts:
+            pool.set_num_threads(count)
+
+
+def _share(a: Array, b: Array, out: Array, threads: int, work: int) -> None:
+    tasks, *layout = _layout(
+        threads, (a.shape, b.shape, out.shape), (a.strides, b.strides, out.strides)
+    )
+    addresses = a.ctypes.data, b.ctypes.data, out.ctypes.data
+    _multiply.run(tasks, work, _loop(out.dtype), addresses, *layout)
+
+
+@functools.lru_cache(_CACHED_LAYOUTS)
+def _layout(threads: int, shapes: tuple[Shape, ...], strides: tuple[Shape, ...]) -> tuple[Any, ...]:
+    """A task is a whole matrix if there are plenty, else a part of one's longer side."""
+    *batch, m, n = shapes[2]
+    matrices = math.prod(batch)
+    parts = 1 if matrices >= 4 * threads else min(threads // math.gcd(matrices, threads), max(m, n))
+    axes = [
+        (size, *(s[axis] * (shape[axis] > 1) for shape, s in zip(shapes, strides, strict=True)))
+        for axis, size in enumerate(batch)
+    ]
+    sizes, steps = (m, shapes[0][-1], n), tuple(step for s in strides for step in s[-2:])
+    scratch = cpu.Scratch(_ARGUMENTS, INT64)
+    return matrices * parts, parts, np.array(axes, INT64), len(axes), sizes, steps, scratch
+
+
+@cpu.kernel
+def _multiply(
+    start: int,
+    stop: int,
+    loop: int,
+    addresses: tuple[int, int, int],
+    parts: int,
+    axes: Buffer,  # for each batch axis, its size and the three strides
+    rank: int,
+    sizes: tuple[int, int, int],
+    strides: tuple[int, ...],
+    call: Buffer,
+) -> None:
+    m, k, n = sizes
+    for i in range(_STRIDES, _ARGUMENTS):
+        call[i] = strides[i - _MATRIX_STRIDES] if i >= _MATRIX_STRIDES else 0
+    for task in range(start, stop):
+        matrix, part = divmod(task, parts)
+        top, bottom = (m * part // parts, m * (part + 1) // parts) if m >= n else (0, m)
+        left, right = (0, n) if m >= n else (n * part // parts, n * (part + 1) // parts)
+        call[0] = addresses[0] + top * strides[0]
+        call[1] = addresses[1] + left * strides[3]
+        call[2] = addresses[2] + top * strides[4] + left * strides[5]
+        for axis in range(rank - 1, -1, -1):
+            matrix, index = divmod(matrix, axes[4 * axis])
+            for operand in range(3):
+                call[operand] += index * axes[4 * axis + 1 + operand]
+        call[_SIZES], call[_SIZES + 1] = 1, bottom - top
+        call[_SIZES + 2], call[_SIZES + 3] = k, right - left
+        _call_loop(loop, call, call + _SIZES, call + _STRIDES)
+
+
+@primitive(lambda *_: numba.types.none)
+def _call_loop(builder: Any, result: Any, loop: Any, *arguments: Any) -> None:
+    """_call_loop(address, operands, sizes, strides): a ufunc loop that takes no extra data."""
+    pointer = arguments[0].value.type
+    kind = ir.FunctionType(ir.VoidType(), [pointer] * 4)
+    function = builder.inttoptr(loop.value, kind.as_pointer())
+    builder.call(function, [*(argument.value for argument in arguments), pointer(None)])
+
+
+@functools.cache
+def _loop(dtype: DType) -> int:
+    position = np.matmul.types.index(f"{dtype.char * 2}->{dtype.char}")
+    return int(_UFunc.from_address(id(np.matmul)).functions[position])
+
+
+@functools.cache
+def _pools() -> list[Any]:
+    return list(threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers)
