@@ -13,7 +13,7 @@ from .library import Frame, Library, Storage, Variable
 from .worker import Buffer, Checks, Report
 
 _ACCESSES = ("read", "write", "atomic update", "atomic or volatile access")  # optest::Kind
-_READ, _WRITE = 0, 1
+_WRITE = _ACCESSES.index("write")
 _NULL_REACH = 1 << 32  # an address below this is a null pointer plus an index
 
 
@@ -117,6 +117,11 @@ def explain(scene: Scene) -> Exception:
             f"{scene.kernel}: static and dynamic shared memory come to at least {report['size']}"
             f" bytes; CUDA allows {launch.shared_limit}"
         )
+    if report["kind"] == "read_only":
+        signature = scene.library.entries[scene.kernel].signature
+        for position in scene.buffers[report["region"]].positions:
+            if not signature.parameters[position].is_const:  # the caller's mistake
+                return ValueError(f"{signature}: args[{position}] is read-only, but is written")
     summary, *details = _DESCRIPTIONS[report["kind"]](scene)
     setting = f"  emulated on the CPU, with grid {launch.grid} and block {launch.block}"
     finding = Finding("\n".join([f"{scene.kernel}: {summary}", *details, setting]))
@@ -185,7 +190,7 @@ def _divergent(summary: str) -> Callable[[Scene], list[str]]:
 
 def _exited_source(scene: Scene) -> list[str]:
     return [
-        f"divergent shuffle: its mask {scene.mask} names a lane that has returned, and reads from it",
+        f"divergent shuffle: the mask {scene.mask} names a lane that has returned, and it is read",
         *scene.trace("by"),
         *scene.trace("from", "other_"),
     ]
@@ -233,6 +238,7 @@ _DESCRIPTIONS: dict[str, Callable[[Scene], list[str]]] = {
     "bad_index": _plain("out-of-bounds index {index} in a shared or local array"),
     "not_in_mask": _plain("a warp operation's mask {scene.mask} leaves out the calling lane"),
     "bad_division": _plain("integer division by zero"),
+    "bad_shift": _plain("a shift by a negative count, or by the type's width or more"),
     "bad_conversion": _plain(
         "a float is NaN or out of range for the integer it is cast to, which is undefined;"
         " clamp it, or use __float2int_rz and its kin"

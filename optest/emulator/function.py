@@ -4,9 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-
-import numpy as np
+from functools import cache
 
 from optest_kernels.core.cuda_launch import Launch
 from optest_kernels.core.cuda_program import Program
@@ -18,7 +16,7 @@ from .library import DYNAMIC_SHARED_LIMIT, Library
 TIMEOUT_VARIABLE = "OPTEST_EMULATOR_TIMEOUT"
 DEFAULT_TIMEOUT = 10.0  # CPU seconds for one block: time for some hundred million accesses
 
-load = lru_cache(maxsize=None)(library.load)
+_load_once = cache(library.load)
 
 
 @dataclass(frozen=True)
@@ -28,17 +26,13 @@ class EmulatedFunction:
     check_races: bool = True
     timeout: float | None = None
 
-    @classmethod
-    def of(cls, program: Program, kernel: str) -> "EmulatedFunction":
-        return cls(load(program), kernel)
-
     @property
     def signature(self) -> Signature:
         return self.library.entries[self.kernel].signature
 
     def __call__(self, launch: Launch, arguments: Sequence[Argument]) -> None:
         __tracebackhide__ = True
-        self._require_launchable(launch, arguments)
+        self._require_launchable(launch)
         checks = worker.Checks(self.check_races, self.timeout or _default_timeout())
         report, buffers = worker.run(self.library, self.kernel, launch, arguments, checks)
         if report:
@@ -48,7 +42,7 @@ class EmulatedFunction:
                 )
             )
 
-    def _require_launchable(self, launch: Launch, arguments: Sequence[Argument]) -> None:
+    def _require_launchable(self, launch: Launch) -> None:
         entry = self.library.entries[self.kernel]
         if entry.thread_bound and math.prod(launch.block) > entry.thread_bound:
             raise ValueError(
@@ -59,12 +53,12 @@ class EmulatedFunction:
                 f"{self.kernel}: max_dynamic_shared_size_bytes={launch.opted_shared_bytes};"
                 f" the emulator allows {DYNAMIC_SHARED_LIMIT}, as sm_80 does"
             )
-        for position, parameter in enumerate(entry.signature.parameters):
-            array = arguments[position]
-            if isinstance(array, np.ndarray) and not (parameter.is_const or array.flags.writeable):
-                raise ValueError(
-                    f"{entry.signature}: args[{position}] is read-only, but {parameter} is not const"
-                )
+
+
+@cache
+def shipped_function(program: Program, kernel: str) -> EmulatedFunction:
+    """One of an operator's kernels, with every check on."""
+    return EmulatedFunction(_load_once(program), kernel)
 
 
 def _default_timeout() -> float:

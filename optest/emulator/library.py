@@ -1,4 +1,4 @@
-"""Compiles a program into a shared library, and reads what the worker must know from its symbols."""
+"""Compiles a program into a shared library, and reads what the worker needs from its symbols."""
 
 import enum
 import os
@@ -29,6 +29,7 @@ _LACKING = {
     "inline PTX": r"\basm\b|\b__asm|Assembler messages",
     "textures and surfaces": r"\b(tex|surf)[123]D",
     "launches from a kernel or from host code": r"<<<",
+    "cooperative groups other than a block and its tiles": r"cooperative.groups",
     "CUB and Thrust": r"\b(cub|thrust)(/|::)",
     "asynchronous copies": r"__pipeline_|memcpy_async",
 }
@@ -123,6 +124,8 @@ def _build(program: Program, folder: Path) -> None:
         undefined = [s for s in _parse_symbols(_nm(folder / "kernels.o")) if s.section == "*UND*"]
         if any(_ALLOCATORS.fullmatch(symbol.name) for symbol in undefined):
             raise _lacks(program, "memory allocation in a kernel", "")
+        if absent := [s.name for s in undefined if s.name.startswith("_Z") and s.kind != "TLS"]:
+            raise CompileError(f"error: it never defines {_output('c++filt', absent[0])}")
         # Every `extern __shared__` array, whatever its name, is the one dynamic allocation.
         aliases = [f"-Wl,--defsym={s.name}={_DYNAMIC_SHARED}" for s in undefined if s.kind == "TLS"]
         tools.compile(

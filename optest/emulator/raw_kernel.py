@@ -1,6 +1,5 @@
 """A user's CUDA source: on the GPU for CuPy arrays, and in the emulator for NumPy arrays."""
 
-import dataclasses
 import math
 import numbers
 import re
@@ -11,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from optest_kernels.core import registry
-from optest_kernels.core.cuda_launch import Extent, Function, Launch, LaunchingPlace
+from optest_kernels.core.cuda_launch import Extent, Launch, LaunchingPlace
 from optest_kernels.core.cuda_program import Program
 from optest_kernels.core.errors import UnsupportedError
 
 from .. import ledger
+from . import library
 from .findings import Finding
+from .function import EmulatedFunction
 from .place import EMULATED
 
 _FILENAME = "source.cu"  # what messages call the code
@@ -36,11 +37,14 @@ class RawKernel:
         code: str,
         name: str,
         options: Iterable[str] = (),
+        backend: str = "nvrtc",
         *,
         check_races: bool = True,
         timeout: float | None = None,
     ) -> None:
         self.code, self.name = _text("code", code), _text("name", name).strip()
+        if backend != "nvrtc":
+            raise ValueError(f"RawKernel: backend={backend!r}; only 'nvrtc' is supported")
         if isinstance(options, str):
             raise TypeError(f"RawKernel: options must be a tuple of strings, not {options!r}")
         self.options = tuple(_text("each option", option) for option in options)
@@ -53,7 +57,7 @@ class RawKernel:
         self.max_dynamic_shared_size_bytes = 0  # as in CuPy, raise it to use more than 48 KiB
         self._check_races, self._timeout = check_races, timeout
         self._program = _program(self.code, self.name, self.options)
-        self._emulated: Function | None = None
+        self._emulated: EmulatedFunction | None = None
 
     def __repr__(self) -> str:
         return f"<optest.RawKernel {self.name}>"
@@ -75,10 +79,8 @@ class RawKernel:
     def _emulate(self, launch: Launch, args: Sequence[Any]) -> None:
         __tracebackhide__ = True
         if self._emulated is None:
-            compiled = EMULATED.function(self._program, self.name)
-            self._emulated = dataclasses.replace(
-                compiled, check_races=self._check_races, timeout=self._timeout
-            )
+            compiled = library.load(self._program)  # from disk: a header may have been edited
+            self._emulated = EmulatedFunction(compiled, self.name, self._check_races, self._timeout)
         arguments = self._emulated.signature.bind(args, EMULATED.is_array, convert=False)
         loosened = () if self._check_races else ("check_races=False",)
         try:

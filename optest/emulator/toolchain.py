@@ -13,6 +13,7 @@ from pathlib import Path
 
 from optest_kernels.core import cuda_signature
 from optest_kernels.core.cuda_program import CompileError, cache_entry, fill
+from optest_kernels.core.errors import UnsupportedError
 
 COMPILER_VARIABLE = "OPTEST_CXX"
 DEVICE_HEADERS = Path(__file__).with_name("device")
@@ -36,10 +37,13 @@ _KERNEL_FLAGS = (
     "-fno-weak",
     # A load hoisted out of its condition would be reported as a race that the source lacks.
     *("-fno-tree-loop-optimize", "-fno-tree-loop-im"),
-    # A vector access must stay one access, to be held to its alignment.
+    # A vector access must stay one access, so that even its unused parts are checked.
     "-fno-tree-sra",
     *("-U_FORTIFY_SOURCE", "-fno-stack-protector", "-fstack-clash-protection"),
-    "-fsanitize=thread,alignment,bounds-strict,float-cast-overflow,integer-divide-by-zero",
+    # Only for the calls that they insert; runtime/hooks.h receives them.
+    "-fsanitize=thread,alignment,bounds-strict",
+    # What is undefined in C++, and comes out one way on a GPU and another here.
+    "-fsanitize=float-cast-overflow,integer-divide-by-zero,shift-exponent",
     "--param=tsan-instrument-func-entry-exit=0",
     "--param=tsan-distinguish-volatile=1",
 )
@@ -91,7 +95,8 @@ def find_toolchain() -> Toolchain | str:
 
 def toolchain() -> Toolchain:
     found = find_toolchain()
-    assert isinstance(found, Toolchain), found
+    if isinstance(found, str):
+        raise UnsupportedError(found)
     return found
 
 
@@ -99,7 +104,7 @@ def toolchain() -> Toolchain:
 def identity() -> tuple[str, ...]:
     """All that decides what the emulator compiles to, beside a program's own source."""
     tools = toolchain()
-    files = [*sorted(DEVICE_HEADERS.glob("*.h")), cuda_signature.HEADER]
+    files = [*sorted(DEVICE_HEADERS.rglob("*.h")), cuda_signature.HEADER]
     cuda_version = (tools.cuda_includes[0] / "cuda_fp16.hpp").stat().st_size
     settings = (platform.machine(), repr(tools), *tools.kernel_flags, str(cuda_version))
     return (*settings, *(file.read_text("utf-8") for file in files))

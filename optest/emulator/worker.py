@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ _REQUEST, _TRIPLE, _REPLY = struct.Struct("=14IQ"), struct.Struct("=3Q"), struct
 _FIRST_SLOT, _SLOT_BYTES = 1 << 44, 1 << 36
 _PARAMETER_SLOT = 16
 _TICK_SECONDS = 0.1
+_DESCRIBED_LIBRARIES = 128  # more than the operators have
 _KEPT_ALIGNMENT = 16  # of an array's address: the widest access that a GPU makes
 
 Report = dict[str, Any]  # a finding, as the worker words it
@@ -64,10 +65,9 @@ def run(
 ) -> tuple[Report | None, list[Buffer]]:
     """Run a launch. The arrays change only if it ends with no finding."""
     entry = library.entries[kernel]
+    may_write = [not parameter.is_const for parameter in entry.signature.parameters]
     pointers = sorted(
-        Pointer(
-            array.ctypes.data, position, array, not entry.signature.parameters[position].is_const
-        )
+        Pointer(array.ctypes.data, position, array, may_write[position] and array.flags.writeable)
         for position, array in enumerate(arguments)
         if isinstance(array, np.ndarray)
     )
@@ -102,7 +102,8 @@ def _lay_out(pointers: Sequence[Pointer]) -> list[Buffer]:
             last.positions.append(position)
         else:
             middle = _FIRST_SLOT + len(buffers) * _SLOT_BYTES + _SLOT_BYTES // 2
-            address = middle + start % _KEPT_ALIGNMENT
+            # A view keeps its offset, but no GPU array starts in the middle of an element.
+            address = middle + (start % _KEPT_ALIGNMENT if array.flags.aligned else 0)
             buffers.append(Buffer(start, end, writable, [position], address))
     return buffers
 
@@ -117,7 +118,7 @@ def _parameter_bytes(
     return b"".join([value + bytes(-len(value) % _PARAMETER_SLOT) for value in values])
 
 
-@cache
+@lru_cache(_DESCRIBED_LIBRARIES)
 def _describe(library: Library) -> tuple[bytes, bytes]:
     variables = b"".join(_TRIPLE.pack(*variable[:3]) for variable in library.variables)
     return os.fsencode(library.path), variables

@@ -42,7 +42,8 @@ class Launch(NamedTuple):
             raise ValueError(
                 f"{kernel}: block={block!r} has {threads} threads; CUDA allows {MAX_THREADS}"
             )
-        if not 0 <= shared <= (limit := opted or MAX_SHARED_BYTES):
+        limit = opted or MAX_SHARED_BYTES
+        if not 0 <= shared <= limit:
             raise ValueError(
                 f"{kernel}: {shared} bytes of dynamic shared memory; CUDA allows 0 to {limit}"
                 " unless max_dynamic_shared_size_bytes is raised"

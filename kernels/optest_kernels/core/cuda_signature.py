@@ -50,7 +50,9 @@ class Parameter:
     def __str__(self) -> str:
         if not self.is_pointer:
             return (
-                f"a {self.size}-byte struct" if self.dtype is None else CPP_TYPES[self.dtype.name]
+                f"a struct of {self.size} bytes"
+                if self.dtype is None
+                else CPP_TYPES[self.dtype.name]
             )
         target = "void" if self.dtype is None else CPP_TYPES[self.dtype.name]
         return f"{'const ' * self.is_const}{target}*"
@@ -143,8 +145,8 @@ def _by_value(parameter: Parameter, value: Any, convert: bool) -> bytes:
     if wanted is None:
         if given.itemsize != parameter.size or given.hasobject:
             raise TypeError(
-                f"is {_describe(value)} of {given.itemsize} bytes, but the parameter is {parameter};"
-                " pass a structured scalar whose dtype has the same fields and padding"
+                f"is {_describe(value)} of {given.itemsize} bytes, but the parameter is"
+                f" {parameter}; pass a structured scalar with the same fields and padding"
             )
     elif given != wanted:
         if {given.kind, wanted.kind} == {"i", "u"} and given.itemsize == wanted.itemsize:

@@ -56,8 +56,8 @@ class Memory {
     fail("uninitialized", region, region->start + offset, size, Kind(access.kind), access.site);
   }
 
-  [[noreturn]] void misaligned(uintptr_t address, uint64_t size, Kind kind, uintptr_t site) {
-    fail("misaligned", nearest(address), address, size, kind, site);
+  [[noreturn]] void misaligned(uintptr_t address, uint64_t alignment, uintptr_t site) {
+    fail("misaligned", nearest(address), address, alignment, Kind::READ, site);
   }
 
  private:

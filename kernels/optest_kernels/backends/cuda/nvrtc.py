@@ -49,6 +49,7 @@ def compile_program(program: Program, architecture: str) -> Compiled:
     """All of `program.kernels` for an architecture such as "sm_90", from the disk cache."""
     includes = (*program.include_dirs, *_toolkit_includes())
     options = [f"-arch={architecture}", *(f"-I{folder}" for folder in includes), *program.options]
+    options.append("-default-device")  # lambdas cannot be marked __device__ here, so assume it
     if not any(option.startswith(("-std", "--std")) for option in options):
         options.append(_DEFAULT_STANDARD)
     header = cuda_signature.HEADER.read_text("utf-8").replace("#pragma once", "")

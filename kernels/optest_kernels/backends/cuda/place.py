@@ -201,4 +201,5 @@ def _function(program: Program, kernel: str, device: int) -> Function:  # pragma
     return DeviceFunction(program, kernel, f"sm_{_capability(device)}")
 
 
-registry.add_place(CudaPlace())
+CUDA = CudaPlace()
+registry.add_place(CUDA)

@@ -1,0 +1,86 @@
+"""Registers cuDNN kernels, and runs cuDNN's functions on the current device and stream."""
+
+import ctypes
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from ...core import registry
+from ...core.contract import Contract
+from ...core.cuda_launch import launching_place
+from ...core.dtypes import FLOAT64, FLOATS, Array
+from . import library
+from .descriptors import Object
+
+# cuDNN blends each result into its output by two factors, alpha and beta. It reads them from the
+# host, as doubles for float64 data and as floats for all other; `run` passes the right kind.
+ONE, ZERO = object(), object()
+_FACTORS = {
+    (factor, is_double): ctypes.pointer(
+        ctypes.c_double(value) if is_double else ctypes.c_float(value)
+    )
+    for factor, value in ((ONE, 1), (ZERO, 0))
+    for is_double in (False, True)
+}
+_per_thread = threading.local()  # a handle may be used by one thread at a time
+
+
+def cudnn_kernel(
+    op: str, *, backward: bool = False, rounds_midway: bool = False, takes_packed: bool = False
+) -> Callable[[registry.F], registry.F]:
+    """`rounds_midway` declares that an intermediate result is stored in the data's dtype."""
+
+    def register(function: registry.F) -> registry.F:
+        for dtype in FLOATS:
+            narrow = dtype if rounds_midway and dtype.itemsize == 2 else None
+            registry.kernel(
+                op,
+                place="cuda",
+                library="cudnn",
+                dtypes=[dtype],
+                backward=backward,
+                contract=Contract.of(deterministic=True, compute_dtype=narrow),
+                missing=library.missing,
+                takes_packed=takes_packed,
+            )(function)
+        return function
+
+    return register
+
+
+def run(name: str, data: Array, /, **arguments: Any) -> None:
+    """Call cudnn<name> with its C parameters by name. `data` is an array of the data's dtype."""
+    place = launching_place(data)
+    given = {"handle": current_handle(), **arguments}
+    values = []
+    for parameter in library.parameters(name):
+        value = given[parameter]
+        if value is ONE or value is ZERO:
+            value = _FACTORS[value, data.dtype == FLOAT64]
+        elif place.is_array(value):
+            value = place.address(value)
+        values.append(value)
+    library.call(name, *values)
+
+
+def query_size(name: str, *arguments: Any) -> int:
+    """Call a function that takes a handle first, and writes a size through its last parameter."""
+    size = ctypes.c_size_t()
+    library.call(name, current_handle(), *arguments, ctypes.byref(size))
+    return size.value
+
+
+def current_queue() -> tuple[int, int]:  # pragma: needs a device
+    """CuPy's current device and stream."""
+    import cupy
+
+    return cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream().ptr
+
+
+def current_handle() -> Object:  # pragma: needs a device
+    device, stream = current_queue()
+    handles: dict[int, Object] = vars(_per_thread).setdefault("handles", {})
+    if device not in handles:
+        handles[device] = Object("")
+    library.call("SetStream", handles[device], stream)
+    return handles[device]

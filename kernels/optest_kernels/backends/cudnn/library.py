@@ -1,0 +1,73 @@
+"""Loads libcudnn, calls into it, and turns its statuses into exceptions."""
+
+import ctypes
+import importlib.util
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ...core.errors import UnsupportedError
+from ..cuda.nvrtc import INSTALL
+from .api import FUNCTIONS, Constant
+
+_SONAME = "libcudnn.so.9"
+_TYPES = {"": ctypes.c_void_p, "i": ctypes.c_int, "d": ctypes.c_double, "z": ctypes.c_size_t}
+_CATEGORY = 1000  # a status is its category, a multiple of this, plus a detail
+_MESSAGE_BYTES = 1024
+
+
+class CudnnError(RuntimeError):
+    """cuDNN failed, for a reason other than lacking the case."""
+
+
+@cache
+def missing() -> str | None:
+    try:
+        library()
+    except OSError:
+        return f"cuDNN 9 ({_SONAME}) is not installed: {INSTALL}"
+    return None
+
+
+def wheel_folder() -> Path | None:
+    """Where pip put cuDNN. cuda.pathfinder would also find it, but insists on cuBLAS."""
+    spec = importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.cudnn")
+    folders = map(Path, spec.submodule_search_locations or ()) if spec else ()
+    return next((folder for folder in folders if (folder / "lib" / _SONAME).exists()), None)
+
+
+@cache
+def library() -> ctypes.CDLL:
+    wheel = wheel_folder()
+    loaded = ctypes.CDLL(str(wheel / "lib" / _SONAME) if wheel else _SONAME)
+    loaded.cudnnGetErrorString.restype = ctypes.c_char_p
+    loaded.cudnnGetLastErrorString.argtypes = [ctypes.c_char_p, ctypes.c_size_t]
+    return loaded
+
+
+@cache
+def parameters(name: str) -> dict[str, Any]:
+    """The ctypes type of each parameter of cudnn<name>, in order."""
+    marked = (word.partition(":") for word in FUNCTIONS[name].split())
+    return {parameter: _TYPES[mark] for parameter, _, mark in marked}
+
+
+def call(name: str, *arguments: Any) -> None:
+    status = _function(name)(*arguments)
+    if status == 0:
+        return
+    detail = ctypes.create_string_buffer(_MESSAGE_BYTES)
+    library().cudnnGetLastErrorString(detail, _MESSAGE_BYTES)
+    cause = f"{library().cudnnGetErrorString(status).decode()} {detail.value.decode()}".strip()
+    lacks_case = status - status % _CATEGORY == Constant.STATUS_NOT_SUPPORTED
+    # A broken installation must not pass for a case that may be skipped.
+    if lacks_case and status != Constant.STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE:
+        raise UnsupportedError(f"cuDNN does not support this case: cudnn{name} gave {cause}")
+    raise CudnnError(f"cudnn{name} failed with {cause}")
+
+
+@cache
+def _function(name: str) -> Callable[..., int]:
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int, *parameters(name).values())
+    return prototype((f"cudnn{name}", library()))

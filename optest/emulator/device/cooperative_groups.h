@@ -1,0 +1,46 @@
+// The cooperative groups that lie within a block: the block itself, and tiles of a warp.
+#pragma once
+
+namespace cooperative_groups {
+
+struct thread_block {
+  static void sync(int line = __builtin_LINE()) { __syncthreads(line); }
+  static unsigned thread_rank() {
+    return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+  }
+  static unsigned num_threads() { return blockDim.x * blockDim.y * blockDim.z; }
+  static unsigned size() { return num_threads(); }
+  static dim3 group_index() { return blockIdx; }
+  static dim3 thread_index() { return threadIdx; }
+  static dim3 dim_threads() { return blockDim; }
+  static dim3 group_dim() { return blockDim; }
+};
+
+template <unsigned Size, class Parent = void> struct thread_block_tile {
+  static_assert(Size <= optest::WARP_SIZE, "the emulator has no cooperative groups beyond a warp");
+
+  static unsigned thread_rank() { return thread_block::thread_rank() % Size; }
+  static constexpr unsigned num_threads() { return Size; }
+  static constexpr unsigned size() { return Size; }
+  static unsigned meta_group_rank() { return thread_block::thread_rank() / Size; }
+  static unsigned meta_group_size() { return (thread_block::size() + Size - 1) / Size; }
+
+  static void sync(int = 0) { __syncwarp(mask()); }
+  static int any(int predicate) { return __any_sync(mask(), predicate); }
+  static int all(int predicate) { return __all_sync(mask(), predicate); }
+  static unsigned ballot(int predicate) { return __ballot_sync(mask(), predicate) >> first(); }
+  template <class T> static T shfl(T x, int rank) { return __shfl_sync(mask(), x, rank, Size); }
+  template <class T> static T shfl_up(T x, int by) { return __shfl_up_sync(mask(), x, by, Size); }
+  template <class T> static T shfl_down(T x, int by) { return __shfl_down_sync(mask(), x, by, Size); }
+  template <class T> static T shfl_xor(T x, int by) { return __shfl_xor_sync(mask(), x, by, Size); }
+
+ private:
+  static unsigned first() { return optest::lane() & -Size; }
+  static unsigned mask() { return ~0u >> (optest::WARP_SIZE - Size) << first(); }
+};
+
+inline thread_block this_thread_block() { return {}; }
+template <unsigned Size> thread_block_tile<Size> tiled_partition(thread_block) { return {}; }
+template <class Group> void sync(const Group& group, int line = __builtin_LINE()) { group.sync(line); }
+
+}  // namespace cooperative_groups

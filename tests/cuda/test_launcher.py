@@ -1,0 +1,137 @@
+"""The launcher's own logic: declarations, structs, the disk cache and the place's messages."""
+
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import optest
+import optest_kernels as ok
+from optest.emulator.place import EMULATED
+from optest_kernels.backends.cuda import function, launch, nvrtc, place
+from optest_kernels.backends.cuda.launch import Source, Struct
+from optest_kernels.backends.cuda.place import CUDA
+from optest_kernels.core import cuda_program
+from optest_kernels.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, INT64
+
+INNER = Struct(small=INT32, large=INT64)
+OUTER = Struct(factor=FLOAT32, items=(INNER, 3))
+CODE = """struct Inner { int small; long long large; };
+struct Outer { float factor; Inner items[3]; };
+template <class T, bool Negate> __global__ void k(Outer o, T* out, T shift, unsigned char count) {
+  for (int i = 0; i < count; ++i) out[i] = T(o.factor) * o.items[i].small + o.items[i].large + shift;
+  if (Negate) out[0] = -out[0];
+}"""
+
+
+@pytest.fixture
+def kernel(tmp_path, monkeypatch):
+    if reason := EMULATED.missing():
+        pytest.skip(reason)
+    monkeypatch.setattr(launch, "_sources", [])
+    (tmp_path / "k.cu").write_text(CODE)
+    return Source(str(tmp_path / "cuda.py"), "k.cu").kernel("k", [(FLOAT64, True)])
+
+
+def test_python_numbers_and_nested_structs_reach_the_kernel(kernel):
+    outer = OUTER(factor=0.5, items=[INNER(small=2, large=2**40), INNER(small=6, large=1)])
+    kernel[FLOAT64, True](1, 1, outer, out := np.empty(3), 1, 3)
+    assert out.tolist() == [-(2**40) - 2, 5, 1]
+    with pytest.raises(TypeError, match="is 256, which does not fit in unsigned char"):
+        kernel[FLOAT64, True](1, 1, outer, out, 1, 256)
+    with pytest.raises(TypeError, match="Python float"):
+        kernel[FLOAT64, True](1, 1, outer, out, 1, 3.0)
+    with pytest.raises(KeyError, match="no declared instance"):
+        kernel[FLOAT64, False]
+
+
+def test_a_struct_refuses_what_it_cannot_hold():
+    with pytest.raises(TypeError, match="fields are"):
+        INNER(small=1)
+    with pytest.raises(OverflowError):
+        INNER(small=2**31, large=0)
+
+
+def test_racing_builders_leave_one_whole_entry(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPTEST_CACHE_DIR", str(tmp_path))
+    entry, both = cuda_program.cache_entry("test", ["key"]), threading.Barrier(2)
+
+    def build(folder):
+        (folder / "first").touch()
+        assert not entry.exists()
+        both.wait()
+        (folder / "second").touch()
+
+    with ThreadPoolExecutor(2) as pool:
+        assert set(pool.map(cuda_program.fill, [entry] * 2, [build] * 2)) == {entry}
+    assert {path.name for path in tmp_path.rglob("*")} == {"test", entry.name, "first", "second"}
+
+
+def test_an_unusable_cache_folder_is_named(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("OPTEST_CACHE_DIR", str(tmp_path / "file"))
+    with pytest.raises(OSError, match="set OPTEST_CACHE_DIR"):
+        cuda_program.cache_entry("test", [])
+
+
+@pytest.mark.skipif(not CUDA.missing(), reason="there is a GPU")
+def test_with_no_gpu_a_call_says_what_is_missing():
+    assert re.search("driver|pip install", CUDA.missing())
+    assert (CUDA.generation(), CUDA.owns(np.ones(1))) == (None, False)
+    with pytest.raises(ok.UnsupportedError, match=re.escape(CUDA.missing())):
+        ok.relu(np.ones(3), place="cuda")
+
+
+def test_old_generations_lack_16_bit_floats():
+    assert place.lacks_dtype(75, FLOAT16) is place.lacks_dtype(80, BFLOAT16) is None
+    assert (
+        place.lacks_dtype(75, BFLOAT16)
+        == "bfloat16 needs a GPU of sm_80 or newer, and this one is sm_75"
+    )
+
+
+def test_arrays_must_share_a_device():
+    assert place.single_device([1, 1]) == 1
+    with pytest.raises(ValueError, match=r"different GPUs \(0, 1\)"):
+        place.single_device([1, 0, 1])
+
+
+@pytest.mark.skipif(bool(nvrtc.missing()), reason="needs CUDA's headers")
+def test_sticky_errors_match_the_header():
+    header = Path(nvrtc._toolkit_includes()[0], "driver_types.h").read_text()
+    codes = {int(code): name for name, code in re.findall(r"(cudaError\w+)\s*=\s*(\d+)", header)}
+    assert place.STICKY_ERRORS.items() <= codes.items()
+    assert "(cudaErrorIllegalAddress) has poisoned" in place.poisoned(700)
+    assert place.poisoned(0) is place.poisoned(600) is None  # success, and "not ready"
+
+
+def test_values_go_to_cupy_as_one_record():
+    record = function.by_value(b"abc")
+    assert (record.shape, record.dtype.itemsize, record.tobytes()) == ((1,), 3, b"abc")
+
+
+@pytest.mark.cuda
+def test_after_a_fault_later_calls_say_that_the_context_is_poisoned(pytester, importable):
+    if reason := CUDA.missing():
+        pytest.skip(reason)
+    script = pytester.makepyfile("""
+        import contextlib, cupy, optest, optest_kernels as ok
+        x = cupy.ones(1)
+        optest.RawKernel("__global__ void k(double* x) { x[1ll << 40] = 1; }", "k")(1, 1, (x,))
+        with contextlib.suppress(RuntimeError):
+            cupy.cuda.Device().synchronize()
+        ok.relu(x)
+    """)
+    assert "has poisoned this process's context" in pytester.runpython(script).stderr.str()
+
+
+@pytest.mark.cuda
+def test_raw_kernel_refuses_numpy_beside_cupy():
+    if reason := CUDA.missing():
+        pytest.skip(reason)
+    kernel = optest.RawKernel("__global__ void k(double* x, double* y) {}", "k")
+    with pytest.raises(TypeError, match="mix NumPy and CuPy"):
+        kernel(1, 1, (CUDA.to_device(np.ones(2)), np.ones(2)))
