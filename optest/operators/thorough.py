@@ -53,7 +53,7 @@ def check_thoroughly(
 
 def _check_resized(trial: Trial, check: Check) -> bool:
     """Whether the kernel took the case."""
-    where = f"on probe '{shapes.NAME}', with {describe_shapes(trial)}"
+    where = f"(probe '{shapes.NAME}': {describe_shapes(trial)})"
     try:
         _quietly(check, trial, probed=False)
     except UnsupportedError:

@@ -110,7 +110,7 @@ def zero_skipping_stops_the_row(bug, a, b):
     return (a * np.logical_and.accumulate(a != 0, axis=1) if bug else a) @ b
 
 
-@fault("convention", F32, lambda a, b: np.mod(a, b), normal(100, std=3), uniform(100, low=1, high=2),
+@fault("convention", F32, np.mod, normal(100, std=3), uniform(100, low=1, high=2),
        domain=[(-100, 100), (1, 2)])  # fmt: skip
 def remainder_takes_the_dividends_sign(bug, a, b):
     return np.fmod(a, b) if bug else np.mod(a, b)

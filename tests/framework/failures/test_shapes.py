@@ -55,7 +55,7 @@ def peeks_at_the_first_row(x):
     "kernel", [whole_vectors_only, last_block_only_if_partial, squeezes, peeks_at_the_first_row]
 )
 def test_a_fault_at_another_size_is_found(kernel):
-    with pytest.raises(AssertionError, match="probe 'shapes', with X"):
+    with pytest.raises(AssertionError, match="probe 'shapes': X"):
         check_mine(kernel, row_sum, drawn(X=(4, 16)))
 
 
@@ -73,7 +73,7 @@ def test_the_backward_kernel_is_probed_too():
     def backward(dy, x):
         return dy[:, None] * np.ones_like(x) * (np.arange(x.shape[1]) < 64)
 
-    with pytest.raises(AssertionError, match=r"probe 'shapes', with X \(3, 65\)"):
+    with pytest.raises(AssertionError, match=r"probe 'shapes': X \(3, 65\)"):
         check_mine(row_sum, row_sum, drawn(X=(4, 16)), backward)
 
 
