@@ -11,7 +11,7 @@ from rich.table import Table
 
 from . import corpus
 from .judges import BACKWARD_ONLY, JUDGES
-from .mutants import mutants
+from .mutants import MUTATIONS, mutants
 from .trial import Trial
 
 
@@ -70,6 +70,8 @@ class Scores:
         for mutation, mutant in mutants(trial, seed):
             verdicts = self._verdicts(lambda mutant=mutant: mutant, seed)
             self._tally(f"mutants, {width}-bit, {mutation}: caught", verdicts)
+            if mutation in MUTATIONS:
+                self._tally("mutants, the three mutations in all: caught", verdicts)
             if not verdicts.get("optest", "not asked"):
                 print(f"seed {seed} {mutant.name}: MISSED")
 

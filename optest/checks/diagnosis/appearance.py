@@ -22,7 +22,7 @@ def appearance(evidence: Evidence) -> Finding | None:
         return found
     if not np.isfinite(evidence.error).all():
         return None
-    explanations = (_truncated, _stalled, _narrowed, _constant, factor, offset, row_factors, _drift)
+    explanations = _truncated, _stalled, _narrowed, _constant, row_factors, factor, offset, _drift
     return next(filter(None, (explain(evidence) for explain in explanations)), None)
 
 

@@ -9,6 +9,7 @@ from optest_kernels.core.dtypes import Array, Shape
 from .evidence import FEWEST_TO_FIT, Evidence, Finding, distinct, nearly_all, rms
 
 _GOOD_FIT = 0.25  # of the error, left unexplained; rounding leaves 0.1 of an error of 4 roundoffs
+_CLEARLY_BETTER = 0.5  # of a simpler fit's residual; more parameters always gain a little
 _EXACT = 1e-9  # a fitted factor is never trusted further than this
 _CLOSE = 0.02  # of a gap or an error; a few roundoffs of bfloat16, and seldom met by chance
 _FEWEST_COUNTED = 8  # n/(n-1) is too plain a fraction below this to say anything about n
@@ -35,13 +36,15 @@ def offset(e: Evidence) -> Finding | None:
 def row_factors(e: Evidence) -> Finding | None:
     """Each line along one axis scaled by a factor of its own, as by a wrong normaliser."""
     positions = np.ravel_multi_index(e.index, e.wrong.shape)
+    one_factor = rms(e.actual - np.median(e.actual / e.expected) * e.expected)
     for axis in reversed(range(e.wrong.ndim)):
         starts = positions - e.index[axis] * math.prod(e.wrong.shape[axis + 1 :])
         lines, line = np.unique(starts, return_inverse=True)
         if len(line) <= FEWEST_TO_FIT * len(lines):
             continue
         factors = np.bincount(line, e.actual * e.expected) / np.bincount(line, e.expected**2)
-        if _fits(e, factors[line] * e.expected):
+        model = factors[line] * e.expected
+        if _fits(e, model) and rms(e.actual - model) < _CLEARLY_BETTER * one_factor:
             return Finding(
                 f"each line along axis {axis} has a factor of its own, from {factors.min():.4g} to"
                 f" {factors.max():.4g}",
