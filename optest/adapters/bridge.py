@@ -50,18 +50,18 @@ class Bridge:
         self.inputs = tuple(
             fetch(place, x) if place else x for place, x in zip(self._places, inputs, strict=True)
         )
-        # Where results, `out` and grad_out live. Lengths or indices may stay on the host.
-        resident = [x for place, x in zip(self._places, inputs, strict=True) if place]
-        resident.sort(key=lambda x: _name(place_of(x)) == "cpu")
-        self._resident = resident[:1]
-        self._home = place_of(resident[0]) if resident else None
-        if isinstance(self._home, Library):
-            self._home = self._home.for_results()
+        # Results, `out` and grad_out live on the device, though lengths or indices may not.
+        pairs = [(place, x) for place, x in zip(self._places, inputs, strict=True) if place]
+        self._anchor: Any
+        home, self._anchor = min(
+            pairs, key=lambda pair: pair[0].name == "cpu", default=(None, None)
+        )
+        self._home = _detached(home)
 
     @property
     def place(self) -> str:
         """The name of the place on which the kernel runs."""
-        return _name(self._home)
+        return self._home.name if self._home else "cpu"
 
     def forward(self, kernel: Function) -> Function:
         return self._kernel(kernel, self._places)
@@ -77,7 +77,7 @@ class Bridge:
         if home is None or isinstance(reference, _NumpyReference):
             return reference
         mode = home.float64_mode if isinstance(home, Library) else contextlib.nullcontext
-        copying = self._on_device(_copying(reference, home, self._places))
+        copying = self._on_device(_copying(reference, home, [*map(_detached, self._places)]))
 
         def in_float64(*inputs: Any) -> Any:
             with mode():
@@ -98,14 +98,14 @@ class Bridge:
 
         def call(*arguments: Any, **keywords: Any) -> Any:
             assert self._home is not None
-            with self._home.activate(self._resident):
+            with self._home.activate([self._anchor]):
                 return function(*arguments, **keywords)
 
         return call
 
 
-def _name(place: Place | None) -> str:
-    return place.name if place else "cpu"
+def _detached(place: Place | None) -> Place | None:
+    return place.detached() if isinstance(place, Library) else place
 
 
 def _copying(function: Function, home: Place, places: Sequence[Place | None]) -> Function:

@@ -154,7 +154,7 @@ def _unlocked(array: Host) -> Host:
     if array.flags.writeable:
         return array
     low, high = byte_bounds(array)
-    memory = (ctypes.c_char * (high - low)).from_address(low)
+    memory: Any = (ctypes.c_char * (high - low)).from_address(low)
     return np.ndarray(array.shape, array.dtype, memory, array.ctypes.data - low, array.strides)
 
 

@@ -22,8 +22,8 @@ class Library(Place):
 
     mutable = True
 
-    def for_results(self) -> "Library":
-        """The same device, without what was particular to the input that it was found from."""
+    def detached(self) -> "Library":
+        """The same device, for arrays that need no gradient even if the user's input did."""
         return self
 
     def float64_mode(self) -> AbstractContextManager[Any]:

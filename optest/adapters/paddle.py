@@ -6,12 +6,24 @@ They go through the adapter that serves the place `xpu`, so this is how that ada
 import functools
 import importlib.util
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from optest_kernels.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, FLOATS, INT32, INT64, INTEGERS
+from optest_kernels.core import registry
+from optest_kernels.core.dtypes import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INT32,
+    INT64,
+    INTEGERS,
+    DType,
+)
 from optest_kernels.core.kernel import Variant
 
-from . import paddle_kernels
+from . import paddle_differences, paddle_kernels
 from .crossing import Crossing
 
 _WIDE_FLOATS = (FLOAT64, FLOAT32)  # what an operator has unless it is listed
@@ -40,6 +52,15 @@ def _on_cpu(kernel: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _register(op: str, dtype: DType, backward: bool) -> None:
+    kernel = paddle_kernels.kernel(op, backward=backward)
+    contract = paddle_differences.contract(op, dtype, backward=backward)
+    kernel = replace(kernel, function=_on_cpu(kernel.function), contract=contract, missing=_missing)
+    registry.add_kernel(op, [Variant("cpu", "paddle", dtype)], kernel, backward=backward)
+
+
 for _op in paddle_kernels.OPERATORS:
-    _variants = [Variant("cpu", "paddle", dtype) for dtype in _DTYPES.get(_op, _WIDE_FLOATS)]
-    paddle_kernels.register(_op, _variants, wrap=_on_cpu, missing=_missing)
+    for _dtype in _DTYPES.get(_op, _WIDE_FLOATS):
+        for _backward in paddle_kernels.directions(_dtype):
+            _register(_op, _dtype, _backward)
+paddle_differences.declare()

@@ -42,6 +42,9 @@ class PaddleDevice(Library):
             leaf.stop_gradient = False
         with paddle.enable_grad():
             outputs = list(function(*leaves))
+        for y, seed in zip(outputs, seeds, strict=True):
+            if y.shape != seed.shape:  # Paddle would read past the end of the seed
+                raise ValueError(f"Paddle's output has shape {y.shape}, but grad_out {seed.shape}")
         weights = [seed.astype(y.dtype) for y, seed in zip(outputs, seeds, strict=True)]
         gradients = paddle.grad(outputs, leaves, weights, allow_unused=True)
         pairs = zip(gradients, leaves, strict=True)

@@ -4,13 +4,13 @@ Each entry calls the raw operator, so that no Python wrapper mends or hides what
 """
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-from optest_kernels.core import registry
 from optest_kernels.core.dtypes import Array, DType, Shape, is_floating
 from optest_kernels.core.errors import UnsupportedError
-from optest_kernels.core.kernel import Kernel, Variant
+from optest_kernels.core.kernel import Kernel
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -50,86 +50,46 @@ def _scale(ops: Any, x: Array, *, scale: float, bias: float, bias_after_scale: b
     return ops.scale(x, scale, bias, bias_after_scale)
 
 
-def _batch_norm(ops: Any, x: Array, *parameters: Array, **attrs: Any) -> tuple[Array, ...]:
-    scale, bias, *running = parameters
-    order = ("is_test", "momentum", "epsilon", "data_layout", "use_global_stats")
-    copies = [each.clone() for each in running]  # Paddle updates these in place
-    outputs = ops.batch_norm(x, *copies, scale, bias, *(attrs[name] for name in order), False)
-    return tuple(outputs[:5])
-
-
-def _cross_entropy(
-    ops: Any, logits: Array, label: Array, *, soft_label: bool, ignore_index: int, axis: int
-) -> tuple[Array, ...]:
-    softmax, loss = ops.cross_entropy_with_softmax(
-        logits, label, soft_label, True, True, ignore_index, axis
-    )
-    return softmax, loss
-
-
-def _mul(ops: Any, x: Array, y: Array, *, x_num_col_dims: int, y_num_col_dims: int) -> Array:
-    return ops.matmul_with_flatten(x, y, x_num_col_dims, y_num_col_dims)
-
-
 def _reduce_mean(ops: Any, x: Array, *, dim: Shape, keep_dim: bool, reduce_all: bool) -> Array:
     return ops.mean(x, () if reduce_all else dim, keep_dim)
 
 
 OPERATORS: dict[str, Function] = {
-    "batch_norm": _batch_norm,
     "cast": _cast,
     "conv2d": _conv2d,
     "elementwise_add": _elementwise_add,
     "matmul_v2": lambda ops, x, y, *, trans_x, trans_y: ops.matmul(x, y, trans_x, trans_y),
     "mean": lambda ops, x: ops.mean_all(x),
-    "mul": _mul,
     "pool2d": _pool2d,
     "reduce_mean": _reduce_mean,
     "relu": lambda ops, x: ops.relu(x),
     "scale": _scale,
     "softmax": lambda ops, x, *, axis: ops.softmax(x, axis),
-    "softmax_with_cross_entropy": _cross_entropy,
 }
 
 
-def register(
-    op: str,
-    variants: Sequence[Variant],
-    *,
-    wrap: Callable[[Function], Function] = lambda kernel: kernel,
-    missing: Callable[[], str | None] | None = None,
-) -> None:
-    """Add Paddle's kernel for each variant, and its gradient for the floating ones."""
-    floating = [variant for variant in variants if is_floating(variant.dtype)]
-    for make, served in (forward, variants), (backward, floating):
-        kernel = Kernel(wrap(make(op)), missing=missing, planned=False, takes_out=False)
-        registry.add_kernel(op, served, kernel, backward=make is backward)
+def kernel(op: str, *, backward: bool) -> Kernel:
+    """One direction of an operator, as a kernel of Paddle tensors."""
+    function = functools.partial(_backward if backward else _forward, OPERATORS[op])
+    return Kernel(function, planned=False, takes_out=False)
 
 
-def forward(op: str) -> Function:
-    def kernel(*inputs: Array, **attrs: Any) -> Array:
-        with _strictly_on(inputs[0].place) as ops:
-            return OPERATORS[op](ops, *inputs, **attrs)
-
-    return kernel
+def directions(dtype: DType) -> tuple[bool, ...]:
+    """The values of `backward` for which a dtype has kernels."""
+    return (False, True) if is_floating(dtype) else (False,)
 
 
-def backward(op: str) -> Function:
-    def kernel(grad_out: Array, *inputs: Array, **attrs: Any) -> tuple[Array, ...]:
-        from .paddle_arrays import of
+def _forward(operator: Function, /, *inputs: Array, **attrs: Any) -> Array:
+    with _strictly_on(inputs[0].place) as ops:
+        return operator(ops, *inputs, **attrs)
 
-        operator = registry.op(op)
-        count = len(operator.wrt or operator.inputs)  # the differentiable inputs come first
-        (output,) = operator.differentiable_outputs
 
-        def seeded_output(*leaves: Array) -> list[Array]:
-            results = OPERATORS[op](ops, *leaves, *inputs[count:], **attrs)
-            return [results[output] if isinstance(results, tuple) else results]
+def _backward(operator: Function, /, grad_out: Array, *inputs: Array, **attrs: Any) -> Any:
+    from .paddle_arrays import PaddleDevice
 
-        with _strictly_on(grad_out.place) as ops:
-            return of(grad_out).pull_back(seeded_output, inputs[:count], [grad_out])
-
-    return kernel
+    with _strictly_on(grad_out.place) as ops:
+        device = PaddleDevice(grad_out.place)
+        return device.pull_back(lambda *x: [operator(ops, *x, **attrs)], inputs, [grad_out])
 
 
 @contextlib.contextmanager

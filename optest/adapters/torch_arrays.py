@@ -15,7 +15,7 @@ class TorchDevice(Library):
     def __init__(self, device: Any, *, requires_grad: bool) -> None:
         self.name, self.device, self.requires_grad = device.type, device, requires_grad
 
-    def for_results(self) -> Library:
+    def detached(self) -> Library:
         return TorchDevice(self.device, requires_grad=False)
 
     def owns(self, array: object) -> bool:

@@ -1,6 +1,7 @@
 """The place `xpu`: Kunlun cards, reached through Paddle. Importing this registers it."""
 
 import functools
+import importlib
 import sys
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
@@ -30,7 +31,6 @@ _FIRST_GENERATION = {FLOAT16: "KL2", BFLOAT16: "KL3"}  # as Paddle's is_*_suppor
 # The kernels of KL1 and of KL2, from the operator lists in Paddle's source.
 _USUAL = ("float32", "float32 float16")
 _KERNELS = {
-    "batch_norm": _USUAL,
     "cast": (
         "float32 bool int32 int64",
         "float64 float32 float16 bfloat16 bool int8 uint8 int16 int32 int64",
@@ -39,12 +39,10 @@ _KERNELS = {
     "elementwise_add": ("float32 int32 int64", "float32 float16 bfloat16 int32 int64"),
     "matmul_v2": _USUAL,
     "mean": ("float32", "float32 float16 bfloat16"),
-    "mul": _USUAL,
     "pool2d": _USUAL,
     "relu": _USUAL,
     "scale": ("float32 int32 int64", "float32 float16 int32 int64"),
     "softmax": _USUAL,
-    "softmax_with_cross_entropy": _USUAL,
 }
 
 
@@ -74,9 +72,7 @@ class XpuPlace(Place):
     def generation(self) -> str | None:
         if self.missing():
             return None
-        from paddle.base import core
-
-        return str(core.get_xpu_device_version(self.index).name).replace("XPU", "KL")
+        return str(_core().get_xpu_device_version(self.index).name).replace("XPU", "KL")
 
     def describe(self) -> str:
         return f"Kunlun {self.generation()}"
@@ -95,9 +91,7 @@ class XpuPlace(Place):
         return None
 
     def device_count(self) -> int:
-        from paddle.base import core
-
-        return int(core.get_xpu_device_count())
+        return int(_core().get_xpu_device_count())
 
     def use_device(self, index: int) -> None:
         self.index = index
@@ -116,12 +110,22 @@ class XpuPlace(Place):
         return PaddleDevice(paddle.XPUPlace(self.index))
 
 
+def _core() -> Any:
+    return importlib.import_module("paddle.base").core
+
+
 @functools.cache
 def _xpu_build_is_installed() -> bool:
     return any(metadata.distributions(name="paddlepaddle-xpu"))
 
 
-registry.add_place(XpuPlace())
-for _op in _KERNELS:
-    _dtypes = supported_dtypes(_op, GENERATIONS[-1])
-    paddle_kernels.register(_op, [Variant("xpu", "plain", dtype) for dtype in _dtypes])
+def _register() -> None:
+    registry.add_place(XpuPlace())
+    for op in _KERNELS:
+        for dtype in supported_dtypes(op, GENERATIONS[-1]):
+            for backward in paddle_kernels.directions(dtype):
+                kernel = paddle_kernels.kernel(op, backward=backward)
+                registry.add_kernel(op, [Variant("xpu", "plain", dtype)], kernel, backward=backward)
+
+
+_register()

@@ -1,6 +1,7 @@
 """Runs Paddle's operator tests on optest's kernels. Import from here what they take from Paddle."""
 
 from . import core, paddle
+from .absent import NeedsPaddle
 from .case import OpTest
 from .core import (
     CPUPlace,
@@ -28,7 +29,7 @@ from .helpers import (
     skip_check_inplace_ci,
     test_with_pir_api,
 )
-from .paddle import NeedsPaddle, in_dynamic_mode
+from .paddle import in_dynamic_mode
 from .xpu import (
     XPUOpTest,
     XPUOpTestWrapper,

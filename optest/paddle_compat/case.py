@@ -10,7 +10,6 @@ import numpy as np
 
 from optest import case
 from optest.operators.trial import Skipped, Trial
-from optest_kernels.core import registry
 from optest_kernels.core.dtypes import BFLOAT16, FLOAT16, Array, DType
 from optest_kernels.core.errors import unknown_name
 
@@ -35,7 +34,7 @@ class OpTest(case.OpTest):
     check_prim = check_prim_pir = check_pir_onednn = False  # files read these without setting them
     _other_place: str | None = None
 
-    def check_output(  # type: ignore[override]
+    def check_output(
         self,
         atol: float | None = None,
         rtol: float | None = None,
@@ -54,7 +53,7 @@ class OpTest(case.OpTest):
         if given and trial.op.reference:
             expected.require_agreement(trial, given, atol, rtol)
 
-    def check_grad(  # type: ignore[override]
+    def check_grad(
         self,
         inputs_to_check: case.Names,
         output_names: case.Names,
@@ -159,27 +158,29 @@ class OpTest(case.OpTest):
         vars(self).pop("dtype", None)  # the file names its dtype itself, or leaves it to the data
 
     def _declared(self) -> "OpTest":
-        test, op = copy.copy(self), registry.op(self.op_type) if self.op_type else None
+        test = copy.copy(self)
         test.dtype = None
         if self.is_xpu_op() or self._cpu_only:
             test.place = "cpu" if self._cpu_only else "xpu"
         elif self.place is not None:
             test.place = core.place_name(self.place)
-        if op is not None:
+        if isinstance(self.op_type, str):
+            op = translate.operator(self.op_type)
+            test.op_type = op.name
             test.attrs = translate.attributes(op, self.attrs or {})
             test.inputs = translate.slots(self.inputs, self._half(test.attrs.get("in_dtype")))
             test.outputs = translate.slots(self.outputs, self._half(test.attrs.get("out_dtype")))
         return test
 
     def _trial(self) -> Trial:
-        variant, op = self._current_variant(), registry.op(self.op_type)
-        translate.refuse_fusions(op, self.attrs or {})
-        test = self._declared()
-        return Trial.of(op, variant, test.inputs or {}, test.attrs)
+        variant, test = self._current_variant(), self._declared()
+        op, inputs = translate.operator(self.op_type), test.inputs or {}
+        translate.require_expressible(op, inputs, self.attrs or {})
+        return Trial.of(op, variant, inputs, test.attrs)
 
     def _expected_outputs(self) -> Mapping[str, Any]:
         """They are the oracle only where there is no reference; else `check_output` takes them."""
-        return {} if registry.op(self.op_type).reference else self._given_outputs(None)
+        return {} if translate.operator(self.op_type).reference else self._given_outputs(None)
 
     def _given_outputs(self, unchecked: case.Names | None) -> dict[str, Array]:
         left_out = [unchecked] if isinstance(unchecked, str) else list(unchecked or ())
@@ -205,14 +206,14 @@ class OpTest(case.OpTest):
 
     def _declared_dtype(self) -> DType | None:
         if self.dtype is not None:
-            return translate.dtype(self.dtype)
+            return None if translate.is_foreign(self.dtype) else translate.dtype(self.dtype)
         first = next(iter((self.inputs or {}).values()), None)
         return None if first is None else translate.array(first, BFLOAT16).dtype
 
-    def _half(self, declared: DType | None = None) -> DType:
+    def _half(self, declared: Any = None) -> DType:
         """What uint16 stands for: bfloat16 today, but float16 in the files of 2018."""
         if declared is not None:
-            return FLOAT16 if declared == FLOAT16 else BFLOAT16
+            return FLOAT16 if declared is FLOAT16 else BFLOAT16
         outputs = translate.slots(self.outputs, BFLOAT16) or {}
         says_float16 = any(y is not None and y.dtype == FLOAT16 for y in outputs.values())
         return FLOAT16 if says_float16 or self.is_float16_op() else BFLOAT16

@@ -7,6 +7,7 @@ from optest.adapters import support, xpu
 from optest_kernels.core import registry
 
 from . import translate
+from .absent import NeedsPaddle
 
 
 class _Place:
@@ -56,6 +57,8 @@ class VarDesc:
         UINT8 = 20
         INT8 = 21
         BF16 = 22
+        COMPLEX64 = 23
+        COMPLEX128 = 24
 
 
 class XPUVersion(enum.IntEnum):
@@ -121,9 +124,14 @@ def get_xpu_device_version(device_id: int = 0) -> XPUVersion:
 
 def get_xpu_device_op_support_types(op: str, version: XPUVersion) -> list[VarDesc.VarType]:
     offered = xpu.supported_dtypes(op.removesuffix("_grad"), xpu.GENERATIONS[version])
-    return [code for code in VarDesc.VarType if translate.dtype(code) in offered]
+    real = (code for code in VarDesc.VarType if not translate.is_foreign(code))
+    return [code for code in real if translate.dtype(code) in offered]
 
 
 def get_xpu_device_op_list(version: XPUVersion) -> dict[str, list[VarDesc.VarType]]:
     offers = {op.name: get_xpu_device_op_support_types(op.name, version) for op in registry.ops()}
     return {op: codes for op, codes in offers.items() if codes}
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(NeedsPaddle("core"), name)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from optest.operators.trial import as_tuple
-from optest_kernels.core import dispatch, registry
+from optest_kernels.core import dispatch
 from optest_kernels.core.dtypes import BFLOAT16, Array, is_floating
 from optest_kernels.core.op import Op
 
@@ -110,7 +110,7 @@ class _Operation(NamedTuple):
 def create_op(
     scope: object, op_type: str, inputs: Any, outputs: Any, attrs: Mapping[str, Any], **_: Any
 ) -> _Operation:
-    op = registry.op(op_type)
+    op = translate.operator(op_type)
     given = translate.attributes(op, attrs or {})
     dispatch.preferred_libraries(op, given)
     return _Operation(op, op.with_defaults(op.parse_attributes(given)))

@@ -1,14 +1,10 @@
-"""Stands in for `paddle`, `paddle.base` and `paddle.fluid` as far as operator tests use them.
-
-Any other name can be mentioned, as in `self.python_api = paddle.mean`, but calling it skips the
-test: it would have exercised Paddle and none of our kernels.
-"""
+"""Stands in for `paddle`, `paddle.base` and `paddle.fluid` as far as operator tests use them."""
 
 import sys
-import unittest
-from typing import Any, NoReturn
+from typing import Any
 
 from . import core, translate
+from .absent import NeedsPaddle
 from .core import (
     CPUPlace,
     CUDAPlace,
@@ -32,22 +28,11 @@ __all__ = [
 
 base = fluid = framework = device = sys.modules[__name__]
 
-_DTYPES = {translate.dtype(code).name: code for code in core.VarDesc.VarType}
-
-
-class NeedsPaddle:
-    """A name that only real Paddle has."""
-
-    def __init__(self, name: str) -> None:
-        self.__name__ = name
-
-    def __getattr__(self, name: str) -> "NeedsPaddle":
-        if name.startswith(("__", "_pytest")):
-            raise AttributeError(name)
-        return NeedsPaddle(f"{self.__name__}.{name}")
-
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise unittest.SkipTest(f"{self.__name__} is Paddle's own API, which runs no optest kernel")
+_DTYPES = {
+    translate.dtype(code).name: code
+    for code in core.VarDesc.VarType
+    if not translate.is_foreign(code)
+}
 
 
 def _no_effect(*args: Any, **kwargs: Any) -> None:

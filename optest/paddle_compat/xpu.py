@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from optest.adapters import xpu
-from optest_kernels.core import registry
 from optest_kernels.core.dtypes import ALL_DTYPES, BFLOAT16
 
-from . import core
+from . import core, translate
 from .case import OpTest
 from .helpers import OpTestTool
 
@@ -40,7 +39,7 @@ class XPUOpTestWrapper:
 
 def get_xpu_op_support_types(op_name: str, dev_id: int = 0) -> list[str]:
     """The dtypes of any generation. Those that the card lacks skip, with the reason."""
-    op = registry.op(op_name)
+    op = translate.operator(op_name)
     return [dtype.name for dtype in xpu.supported_dtypes(op.name, xpu.GENERATIONS[-1])]
 
 
@@ -54,7 +53,8 @@ def create_test_class(
 ) -> None:
     """Add each class nested in `test_class` to `func_globals`, as NAME_TYPE."""
     wrapper = test_class()
-    recipes = [(name, base, {}) for name, base in inspect.getmembers(test_class, _is_test_case)]
+    nested = inspect.getmembers(test_class, _is_test_case)
+    recipes: list[tuple[str, type, dict[str, Any]]] = [(name, base, {}) for name, base in nested]
     if wrapper.use_dynamic_create_class:
         base, derived = wrapper.dynamic_create_class()
         recipes += [(name, base, attributes) for name, attributes in derived]

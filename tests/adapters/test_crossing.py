@@ -1,4 +1,4 @@
-"""What a device function does to its arguments must show in the NumPy arrays that stand for them."""
+"""What a device function does to its arguments must show in their NumPy originals."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 
-from optest import Place
+import optest
+from optest import Place, ledger
 from optest.adapters.places import on_place
 
 
@@ -142,3 +143,18 @@ def test_a_small_view_does_not_bring_a_large_array_along():
     place, large = Counting(), np.zeros(1 << 21)
     on_place(place, lambda x: None)(large[1 << 20 :][:4])
     assert place.sent < large.nbytes / 100
+
+
+def test_check_takes_the_arrays_of_any_registered_place(scratch_registry):
+    def double(x):
+        return Remote(2 * x.data)
+
+    def ignoring_strides(x):
+        return double(Remote(as_strided(x.data, x.data.shape, np.empty(x.data.shape).strides)))
+
+    optest.register_place(Strided())
+    with ledger.recording() as records:
+        optest.check(double, double, Remote(MATRIX))
+    assert [record.place for record in records] == ["dense"]
+    with pytest.raises(AssertionError, match="probe 'strided'"):
+        optest.check(ignoring_strides, double, Remote(MATRIX))

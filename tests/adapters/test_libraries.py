@@ -8,6 +8,7 @@ import pytest
 
 import optest
 from optest import ledger
+from optest_kernels.core import registry
 
 VALUES = np.random.default_rng(0).standard_normal((6, 9)).astype(np.float32)
 
@@ -134,7 +135,7 @@ def test_an_input_that_requires_a_gradient_still_does(torch, x):
         x.tanh().backward(grad_out)
         return x.grad
 
-    optest.check_grad(backward, torch.tanh, x.requires_grad_())
+    optest.check_grad(backward, lambda x: np.tanh(x.numpy()), x.requires_grad_())
     assert x.grad is None
 
 
@@ -200,3 +201,16 @@ def test_paddle_tensors():
     optest.check_grad(optest.autograd(paddle.tanh), paddle.tanh, x)
     with pytest.raises(AssertionError, match="gradient"):
         optest.check_grad(optest.autograd(paddle.sin), paddle.tanh, x)
+
+
+@pytest.mark.cuda
+def test_cupy_arrays():
+    if reason := registry.place("cuda").missing():
+        pytest.skip(reason)
+    import cupy
+
+    x = cupy.asarray(VALUES)
+    optest.check(lambda x, out: cupy.tanh(x, out=out), cupy.tanh, x.astype("float16"))
+    optest.check_grad(lambda grad_out, x: grad_out * cupy.cos(x), cupy.sin, x)
+    with pytest.raises(AssertionError, match="modified"):
+        optest.check(lambda x: cupy.tanh(x, out=x).copy(), cupy.tanh, x)

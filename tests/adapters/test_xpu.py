@@ -104,7 +104,8 @@ def test_the_xpu_variants_run_when_paddles_cpu_stands_in_for_the_card(monkeypatc
 
 def test_a_kernel_that_paddle_lacks_on_the_device_is_unsupported():
     paddle = pytest.importorskip("paddle")
+    relu = paddle_kernels.kernel("relu", backward=False).function
     flags = paddle.get_flags("FLAGS_enable_api_kernel_fallback")
     with pytest.raises(ok.UnsupportedError, match=r"float16.*not registered"):
-        paddle_kernels.forward("relu")(paddle.to_tensor(X.astype(np.float16)))
+        relu(paddle.to_tensor(X.astype(np.float16)))
     assert paddle.get_flags("FLAGS_enable_api_kernel_fallback") == flags

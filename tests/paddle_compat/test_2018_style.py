@@ -1,4 +1,5 @@
 """Written as Paddle's tests were in 2018: a subclass per variant, and float16 carried as uint16."""
+# ruff: noqa: NPY002
 
 import numpy as np
 
@@ -84,6 +85,26 @@ class TestHalfCUDNNPool(TestAveragePool):
     def test_check_output(self):
         if core.is_compiled_with_cuda() and core.is_float16_supported(core.CUDAPlace(0)):
             self.check_output_with_place(core.CUDAPlace(0), atol=1e-3)
+
+
+class TestDepthwiseConv(OpTest):
+    def setUp(self):
+        self.op_type = "depthwise_conv2d"
+        x = np.random.random((2, 3, 6, 6)).astype("float32")
+        weights = np.random.uniform(-1, 1, (3, 1, 3, 3)).astype("float32")
+        self.inputs = {"Input": x, "Filter": weights}
+        self.attrs = {"strides": [2, 2], "groups": 3, "use_cudnn": False}
+        self.outputs = {
+            "Output": slow_pool(x, [3, 3], [2, 2], lambda w, axis: (w * weights[:, 0]).sum(axis))
+        }
+
+    def test_check_output(self):
+        self.check_output_with_place(core.CPUPlace(), atol=1e-5)
+
+    def test_check_grad(self):
+        self.check_grad_with_place(
+            core.CPUPlace(), {"Input", "Filter"}, "Output", max_relative_error=0.02
+        )
 
 
 class TestCastFromHalf(op_test.OpTest):

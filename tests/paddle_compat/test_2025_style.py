@@ -1,4 +1,5 @@
 """Written as Paddle's tests are in 2025: generated classes, mode keywords, bfloat16 as uint16."""
+# ruff: noqa: NPY002
 
 import unittest
 

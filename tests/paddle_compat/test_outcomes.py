@@ -90,12 +90,20 @@ def test_tolerances_are_reported_as_hand_set():
         (lambda self: self.calc_output(paddle.XPUPlace(0)), {}, "the place xpu"),
         (lambda self: paddle.static.data("x", [1]), {}, "paddle.static.data is Paddle's own API"),
         (check_output, {"attrs": {"fuse_activation": "relu"}}, "asks for a fusion"),
+        (check_output, {"op_type": "cast", "attrs": {"out_dtype": paddle.complex64}}, "no complex"),
+        (lambda self: core.get_cuda_device_count(), {}, "Paddle's own API"),
     ],
 )
 def test_what_reaches_no_kernel_skips(body, fields, reason):
     text = outcome(body, **fields)
     assert text.startswith("skipped")
     assert reason in text
+
+
+def test_complex_data_skips():
+    texts, records = run(check_output, inputs={"X": X.astype(np.complex64)}, dtype=np.complex64)
+    assert set(texts) == {"skipped: mean takes no complex or 8-bit floating data"}
+    assert not records
 
 
 @pytest.mark.skipif(core.is_compiled_with_xpu(), reason="there is an XPU")
