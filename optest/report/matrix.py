@@ -33,6 +33,8 @@ class Verdict:
 
     def __str__(self) -> str:
         passed = [check for check in self.checks if check.passed]
+        if self.status == "known" and passed:
+            return "pass, known"
         if self.status != "pass":
             return self.status
         shares = [check.share for check in passed if check.share is not None]
