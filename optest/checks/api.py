@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import numbers
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -114,7 +113,7 @@ class _Call:
         for role, function in ("kernel", kernel), ("reference", reference):
             if not callable(function):
                 raise TypeError(f"the {role} must be a function, not {type(function).__name__}")
-        if not isinstance(seed, numbers.Integral):
+        if not isinstance(seed, int | np.integer):
             raise TypeError(f"seed must be an integer, not {seed!r}")
         self._kernel, self._reference, self._seed = kernel, reference, int(seed)
         self.bridge = Bridge(inputs)
@@ -153,7 +152,7 @@ class _Call:
         if wrt is None:
             return tuple(floating)
         positions = tuple(wrt) if isinstance(wrt, Iterable) else (wrt,)
-        if not all(isinstance(position, numbers.Integral) for position in positions):
+        if not all(isinstance(position, int | np.integer) for position in positions):
             raise TypeError(f"wrt takes positions of inputs, such as [0, 2]; got {wrt!r}")
         if not positions or len(set(positions)) < len(positions) or set(positions) - set(floating):
             raise ValueError(f"wrt={wrt!r} must name distinct floating inputs, out of {floating}")

@@ -48,7 +48,8 @@ class Comparison:
         expected = expected.astype(FLOAT64, copy=False)
         ideal = widen(round_to(expected, dtype))
         if not is_floating(dtype):
-            expected = np.asarray(np.clip(np.nan_to_num(expected), *map(float, value_range(dtype))))
+            low, high = map(float, value_range(dtype))
+            expected = np.asarray(np.clip(np.nan_to_num(expected), low, high))
         return cls(widen(actual), expected, ideal, dtype, ignored)
 
     def differing(self, signed_zeros: bool = False) -> NDArray:

@@ -76,9 +76,8 @@ def _derived(
     def limit(scale: Scale) -> NDArray:
         """Both sides round, and both have noise."""
         values = finite_or_zero(comparison.expected)
-        rounding = sum(ulp(values, dtype) for dtype in sides)
-        if not is_floating(comparison.dtype):
-            rounding = rounding + 0.5
+        rounding = np.sum([ulp(values, dtype) for dtype in sides], 0)
+        rounding = rounding + (0.0 if is_floating(comparison.dtype) else 0.5)
         return np.asarray(rounding + 2 * ELEMENT_LIMIT * Noise.of(scale, precision).total)
 
     rough = rough_scale(comparison.expected)

@@ -31,6 +31,10 @@ class MantissaTally:
         else:
             self._witnesses[name].update(patterns.tolist())
 
+    def is_undecided(self) -> bool:
+        suspects = (seen for name, seen in self._witnesses.items() if self.wants(name))
+        return any(0 < len(seen) < WITNESSES for seen in suspects)
+
     def require_all_used(self) -> None:
         for name, patterns in self._witnesses.items():
             if self.wants(name) and len(patterns) >= WITNESSES:

@@ -50,8 +50,8 @@ class Precision:
             summation = min(max(stored, default=single), single)
             intermediate = max(min(stored, default=single), summation)
         underflow = grid(declared or (FLOAT64 if summation < single else FLOAT32)).smallest
-        roundoffs = intermediate, min(summation, single), summation
-        return cls(*(contract.slack * roundoff for roundoff in roundoffs), underflow)
+        slack, arithmetic = contract.slack, min(summation, single)
+        return cls(slack * intermediate, slack * arithmetic, slack * summation, underflow)
 
     def is_full_for(self, dtype: DType) -> bool:
         """Whether a result of this dtype has no excuse for its last bits."""

@@ -30,7 +30,7 @@ class Operand:
 
     @property
     def dtype(self) -> DType:
-        return self.given.dtype
+        return np.dtype(self.given.dtype)
 
     @property
     def floating(self) -> bool:

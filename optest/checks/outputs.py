@@ -17,9 +17,9 @@ from .mantissa import LOW_BITS
 from .noise import PERSISTENT_BIAS, PROBE_LENIENCY, Noise, Precision, Scale
 from .operands import Operand
 from .oracle import Arrays, as_tuple, is_wide
-from .probes import run_probes
 from .result import Result
 from .rounding import NDArray, grid, round_to, widen
+from .running import run_check
 from .sensitivity import Sensitivity, rough_scale
 from .session import Session, as_results
 from .subject import Subject
@@ -27,15 +27,9 @@ from .wording import mismatch_failure
 
 
 def check_forward(subject: Subject, *, seed: int = 0) -> Result:
+    __tracebackhide__ = True
     with np.errstate(all="ignore"):
-        session = Forward(subject, seed)
-        with session.explaining():
-            share = session.check_given()
-            if not subject.probed:
-                return Result(share)
-            probes = run_probes(session)
-        session.warn_if_vacuous()
-        return Result(share, probes)
+        return run_check(Forward(subject, seed))
 
 
 @dataclass
@@ -144,12 +138,12 @@ class Forward(Session[Answer]):
                 drifts[self.names[k]] = (weights @ ((actual - r) / deviation) / norm, limit)
         return drifts
 
-    def warn_if_vacuous(self) -> None:
+    def blind_spots(self) -> Iterator[tuple[str, bool]]:
         for k in self.checked:
             zeros, expected = np.zeros_like(self.baseline[k]), self.given.outputs[k]
             comparison = Comparison.of(zeros, expected, self.given.ignored[k])
             if zeros.size and next(self._verdicts(self.given, k, comparison, False)).passed:
-                self.warn_vacuous(self.names[k], flat=not expected.any())
+                yield self.names[k], not expected.any()
 
     def _judge(self, trial: Answer, results: Arrays, lenient: bool) -> float:
         share = 0.0

@@ -1,20 +1,17 @@
 """What the forward and the backward check share, and what a probe may ask of either."""
 
-import warnings
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from optest import rerun
 from optest_kernels.core.dtypes import ALL_DTYPES, FLOAT16, DType, is_floating
 from optest_kernels.core.errors import UnsupportedError
 
 from .buffers import Buffer
-from .failure import CheckFailure, VacuousCheckWarning
+from .failure import CheckFailure
 from .mantissa import MantissaTally
 from .operands import Operand
 from .oracle import Arrays, Oracle, as_tuple, is_wide
@@ -57,8 +54,16 @@ class Session(ABC, Generic[AnyTrial]):
         self.poison = 0  # which of the two fills `out`
         self.probe: str | None = None
         self.situation = ""  # what the probe did to the arguments
-        self._arguments: Arrays = ()
+        self.arguments: Arrays = ()  # of the latest call
         self.reseed("")
+
+    @abstractmethod
+    def check_given(self) -> float:
+        """Judge the kernel strictly on the given inputs. Returns the share of the bound used."""
+
+    @abstractmethod
+    def blind_spots(self) -> Iterator[tuple[str, bool]]:
+        """The results that could have been all zeros, and whether the reference is flat there."""
 
     @abstractmethod
     def expect(self, arrays: Arrays) -> AnyTrial | None:
@@ -121,7 +126,7 @@ class Session(ABC, Generic[AnyTrial]):
 
     def call(self, arrays: Arrays, buffers: Sequence[Buffer], *arguments: Any, **out: Any) -> Any:
         """Call the kernel, and see that it leaves its arguments alone."""
-        self._arguments = arrays
+        self.arguments = arrays
         try:
             returned = self.subject.kernel(*arguments, **out)
         except UnsupportedError:
@@ -146,31 +151,6 @@ class Session(ABC, Generic[AnyTrial]):
         size = np.abs(answer if is_wide(answer) else answer * 1.0)
         return np.asarray(size <= min(HEADROOM * high, LARGEST_ANSWER))
 
-    def warn_vacuous(self, name: str, flat: bool) -> None:
-        why = "the reference is flat there" if flat else "the allowance is as large as the answer"
-        warnings.warn(
-            f"an all-zero {name} would have passed on the given inputs: {why}",
-            VacuousCheckWarning,
-            stacklevel=2,
-        )
-
-    @contextmanager
-    def explaining(self) -> Iterator[None]:
-        """Add to a failure what it happened on, and how to see it again."""
-        try:
-            yield
-        except CheckFailure as failure:
-            seeds = sum(operand.is_seed for operand in self.operands)
-            failure.probe, failure.inputs = self.probe, self._arguments[seeds:]
-            failure.grad_out = self._arguments[:seeds] if self.backward else None
-            if self.probe:
-                failure.summary += f" (probe {self.probe!r}: {self.situation})"
-            shown = zip(self.operands, self._arguments, strict=False)
-            failure.add_note("Arguments: " + ", ".join(_describe(o.name, x) for o, x in shown))
-            command = rerun.command()
-            failure.add_note(f"Rerun: {command or f'make the same call with seed={self.seed}'}")
-            raise
-
 
 def as_results(returned: Any, names: Iterable[str]) -> Arrays:
     """What the kernel returned, as arrays. The caller has checked their number."""
@@ -191,9 +171,3 @@ def _mutation(name: str, buffer: Buffer) -> str:
         f"the kernel modified its {name}: {np.count_nonzero(changed)} of {changed.size} elements"
         f" changed, the first at index {first}"
     )
-
-
-def _describe(name: str, array: NDArray) -> str:
-    finite = array[np.isfinite(array)].astype(np.float64)
-    span = f" from {finite.min():.3g} to {finite.max():.3g}" if finite.size else ""
-    return f"{name} {array.dtype}{list(array.shape)}{span}"

@@ -19,6 +19,7 @@ REPEATS = 8
 # It so reaches 15 such draws before 2 others less than once in 4000 times, and usually stops at 2.
 DRIFTING_DRAWS = 15
 STEADY_DRAWS = 2
+MANTISSA_DRAWS = 40  # a scalar yields a witness in about every other draw
 
 
 def same_bits(results: Arrays, others: Arrays) -> bool:
@@ -125,4 +126,12 @@ def _may_drift(name: str, history: list[tuple[float, float]]) -> bool:
 def mantissa(session: Session[Any]) -> None:
     session.situation = "every call so far"
     session.verify(session.given)
+    for _ in range(MANTISSA_DRAWS):
+        if not session.mantissas.is_undecided():
+            break
+        # A new grad_out alone changes every bit of a gradient, and costs no reference call.
+        operands = [o for o in session.operands if o.is_seed or not session.backward]
+        drawn = [fresh(operand, session.rng) for operand in operands]
+        if trial := session.expect((*drawn, *session.given.arrays[len(drawn) :])):
+            session.verify(trial)
     session.mantissas.require_all_used()

@@ -5,6 +5,7 @@ fits the dtype, is the one that runs.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import combinations
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,11 +28,13 @@ Candidates: TypeAlias = Callable[[Operand, NDArray, Rng], Iterator[NDArray]]
 LESSER_MAGNITUDES = (2.0**20, 2.0**12, 2.0**9, 80.0, 10.0)
 SMALL_FACTOR = 2.0**-8  # brings a unit variance down to the usual epsilon of 1e-5
 ENLARGED_OCTAVES = 5  # takes unit values past the thresholds of the usual activations
-LARGEST_OFFSET = 2.0**16  # deviations; the sensitivity is still linear there
+LARGEST_OFFSET = 2.0**13  # deviations; differences still resolve the spread there
 OFFSET_STEPS = 16  # roundoffs of the offset in one deviation, so that the spread survives
 SPIKE = 64.0  # times the peak: one such term outweighs the rounding of thousands
 MASKED_SHARE = 0.4  # of each row
-BACKWARD_TOGETHER = 2.0**8  # the largest values that the operands of a backward kernel all take
+HALVES_MAGNITUDE = 8.0  # takes in the thresholds of the usual activations
+HUNDREDS = 1024.0  # a typical square then overflows float16
+NEARBY = 8.0  # roundoffs between two inputs that nearly coincide
 MIDPOINTS = 256  # enough for both parities, both neighbours and the edges of the range
 MIDPOINT_CALLS = 16
 INT64_LIMIT = 2**63 - 1
@@ -64,7 +67,7 @@ def _try_each(session: Session[Any], operand: Operand, candidates: Candidates) -
 
 def _try_together(session: Session[Any], changed: dict[int, NDArray]) -> None:
     # Products of several huge values overflow any float32 kernel, and sooner its derivative.
-    limit = BACKWARD_TOGETHER if session.backward else HALF_LIMIT
+    limit = HUNDREDS if session.backward else HALF_LIMIT
     modest = {i: x for i, x in changed.items() if peak(finite_or_zero(widen(x))) <= limit}
     session.situation = "applied to every operand at once"
     arrays = tuple(modest.get(i, x) for i, x in enumerate(session.given.arrays))
@@ -117,14 +120,19 @@ def zeros(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
     yield np.zeros(values.shape)
 
 
-@value_probe("ties", "a tie or an exact zero that is counted twice, or not at all")
+@value_probe("ties", "a tie or an exact zero that is counted twice, or not at all", together=True)
 def ties(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
     step = 2.0 ** np.round(np.log2(rms(values) / 2))
     yield np.rint(values / step) * step
     yield np.copysign(np.ceil(np.abs(values) / step) * step, values)
 
 
-@value_probe("small", "a misplaced or missing epsilon")
+@value_probe("halves", "a branch or a rounding that goes wrong on an exact threshold")
+def halves(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
+    yield np.rint(2 * operand.scaled(values, HALVES_MAGNITUDE)) / 2
+
+
+@value_probe("small", "a misplaced or missing epsilon", together=True)
 def small(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
     yield values * SMALL_FACTOR
 
@@ -150,6 +158,11 @@ def enlarged(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
     for octaves in ENLARGED_OCTAVES, 1:
         spread = values * np.exp2(rng.uniform(0, octaves, values.shape))
         yield operand.scaled(spread, min(peak(spread), operand.limit))
+
+
+@value_probe("hundreds", "a square or a product that overflows float16", together=True)
+def hundreds(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
+    yield operand.scaled(values, min(HUNDREDS, operand.limit))
 
 
 @value_probe("large", "an intermediate that overflows although the answer fits")
@@ -191,6 +204,20 @@ def masked(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
         yield np.where(prefix, -size, values)
 
 
+@probe("equal", Family.VALUES, "0 / 0, or the root of a negative, where two inputs coincide")
+def equal(session: Session[Any]) -> None:
+    inputs = [o for o in session.operands if o.floating and o.given.size and not o.is_seed]
+    for first, second in combinations(inputs, 2):
+        if first.given.shape == second.given.shape:
+            values = first.values(session.rng)
+            nearby = values * (1 + NEARBY * second.roundoff * session.rng.normal(size=values.shape))
+            for copy in values, nearby:
+                arrays = replaced(session.given.arrays, second.position, second.stored(copy))
+                session.situation = f"{second.name} at or next to {first.name}"
+                if trial := session.expect(arrays):
+                    session.verify(trial)
+
+
 @probe("midpoints", Family.VALUES, "a cast that truncates, breaks ties wrongly or rounds twice")
 def midpoints(session: Session[Any]) -> None:
     if session.backward or not (session.subject.exact or session.converts):
@@ -218,11 +245,14 @@ def integers(session: Session[Any]) -> None:
                     max(low, -INT64_LIMIT // given.size),
                     min(high, INT64_LIMIT // given.size),
                 )
-            try_first(session, operand, _integers(given, int(low) * signed, int(high), session.rng))
-            try_first(session, operand, _integers(given, int(high), int(high), session.rng))
+            least = int(low if signed else max(low, 0))
+            try_first(session, operand, _integers(given, least, int(high), session.rng))
+            try_first(session, operand, [np.full(given.shape, int(high), given.dtype)])
 
 
 def _integers(given: NDArray, low: int, high: int, rng: Rng) -> Iterator[NDArray]:
     for divisor in 1, 2, 16, given.size:
-        bounds = -(-low // divisor) if low < 0 else low // divisor, high // divisor
-        yield rng.integers(*bounds, given.shape, given.dtype, endpoint=True)
+        least = -(-low // divisor) if low < 0 else low
+        yield np.asarray(
+            rng.integers(least, max(least, high // divisor), given.shape, given.dtype, True)
+        )

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TypeAlias
 
 import numpy as np
 
 from optest_kernels.core.dtypes import FLOAT64
 
-from .oracle import Arrays, is_wide, replaced
-from .rounding import NDArray, grid
-from .sensitivity import NUDGE
-from .statistics import finite_or_zero, quantile, rms, signed_weights
+from ..oracle import Arrays, is_wide, replaced
+from ..rounding import NDArray, grid
+from ..sensitivity import NUDGE
+from ..statistics import finite_or_zero, quantile, rms, signed_weights
 
 FlatReference: TypeAlias = Callable[[Sequence[NDArray]], NDArray]
 
@@ -40,6 +40,11 @@ class Slope:
     fuzz: NDArray  # the deviation due to the reference's own rounding
     kink: NDArray  # bool: any value within `gap` is right
     singular: NDArray  # bool: there is no finite derivative
+
+    @property
+    def steepness(self) -> float:
+        """A typical slope, per unit of the input."""
+        return rms(self.value) / (rms(self.direction) or np.inf)
 
 
 class Point:
@@ -72,11 +77,11 @@ class Point:
 
     @property
     def kink(self) -> NDArray:
-        return np.any([np.zeros(self.outputs.shape, bool)] + [s.kink for s in self.slopes], 0)
+        return reduce(np.logical_or, (s.kink for s in self.slopes), ~np.isfinite(self.outputs))
 
     @property
     def singular(self) -> NDArray:
-        return np.any([~np.isfinite(self.outputs)] + [s.singular for s in self.slopes], 0)
+        return reduce(np.logical_or, (s.singular for s in self.slopes), ~np.isfinite(self.outputs))
 
     def explore(self, positions: Sequence[int], keep_ties: bool) -> None:
         """Take the slope along a random direction for each entry of `positions`.
@@ -85,7 +90,7 @@ class Point:
         breaking them gives the same slope, and only a gradient counted twice does not.
         """
         self.keeps_ties = keep_ties and not self._coarse
-        self.slopes = [self.along(i, self._random_direction(i)) for i in positions]
+        self.slopes = [self.along(i, self._random_direction(i), precisely=True) for i in positions]
         if self.should_keep_ties():
             self.explore(positions, keep_ties=True)
 
@@ -123,10 +128,11 @@ class Point:
             (self._reference(replaced(at.inputs, position, moved)) - at.outputs) / step
         )
 
-    def along(self, position: int, direction: NDArray) -> Slope:
-        step = FINE_STEP if self._precise else STEP
+    def along(self, position: int, direction: NDArray, precisely: bool = False) -> Slope:
+        precisely &= self._precise
+        step = FINE_STEP if precisely else STEP
         forward, value, bend = self._stencil(position, direction, STEP)
-        if self._precise:
+        if precisely:
             # The bend of a smooth function is in proportion to the step; that of a kink is not.
             _, value, whole = self._stencil(position, direction, step)
             _, nearer, half = self._stencil(position, direction, step / 2)
@@ -140,6 +146,19 @@ class Point:
             singular |= kink & (self._coarse | self._jumps(value))
             value, gap = np.where(singular, 0, value), np.where(singular, 0, gap)
         return Slope(position, direction, value, forward, gap, fuzz, kink | singular, singular)
+
+    def shifted(self, positions: Sequence[int]) -> tuple[NDArray, NDArray]:
+        """The slope, and the gap between its two sides, when these inputs all shift alike."""
+        step = STEP * max(rms(self.weights(position)) for position in positions)
+
+        def slope(shift: float) -> NDArray:
+            moved = [x + shift if i in positions else x for i, x in enumerate(self.inputs)]
+            return np.asarray(
+                (self._reference(list(map(np.asarray, moved))) - self.outputs) / shift
+            )
+
+        up, down = slope(step), slope(-step)
+        return (up + down) / 2, np.abs(up - down)
 
     def one_sided_error(self, slope: Slope) -> NDArray:
         """A bound on how far `one_sided` is from being linear in a direction like this one."""

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from .diagnosis import describe
-from .failure import CheckFailure, Mismatch
+from ..diagnosis import describe
+from ..failure import CheckFailure, Mismatch
+from ..rounding import NDArray
+from ..wording import element_line, index_of, mismatch_failure, number
 from .projection import GradientModel, Residuals
-from .rounding import NDArray
 from .slopes import Point
-from .wording import element_line, index_of, mismatch_failure, number
 
 WHOLE_GRADIENT = 16  # elements in a group, up to which each gets differences of its own
 
@@ -29,7 +29,7 @@ def gradient_failure(
     def elements(chosen: NDArray) -> tuple[NDArray, NDArray]:
         """The right values and their limits, for at most one chosen element in each group."""
         weights = point.weights(position)
-        found = model.residuals(point.along(position, weights * chosen), seed, gradient)
+        found = model.residuals(point.along(position, weights * chosen, True), seed, gradient)
         return found.expected[groups.of_input] / weights, found.limits[groups.of_input] / weights
 
     if groups.inputs_each <= WHOLE_GRADIENT:
@@ -38,9 +38,8 @@ def gradient_failure(
             chosen = groups.input_ranks == rank
             expected[chosen], limit[chosen] = (x[chosen] for x in elements(chosen))
         wrong = np.abs(gradient - expected) > limit
-        arrays = (x.reshape(groups.shape) for x in (gradient, expected, limit, wrong))
-        actual, expected, limit, wrong = arrays
-        mismatch = Mismatch(name, actual, expected, limit, wrong, model.dtype)
+        actual, right, limits = (x.reshape(groups.shape) for x in (gradient, expected, limit))
+        mismatch = Mismatch(name, actual, right, limits, wrong.reshape(groups.shape), model.dtype)
         return mismatch_failure(mismatch, "the errors add up to more than rounding explains")
 
     group = int(failed.scores.argmax())

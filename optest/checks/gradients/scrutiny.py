@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .comparison import truncation
-from .failure import CheckFailure
-from .oracle import Arrays
-from .rounding import NDArray, widen
-from .statistics import finite_or_zero, rms
+from ..comparison import truncation
+from ..failure import CheckFailure
+from ..oracle import Arrays
+from ..rounding import NDArray, widen
+from ..statistics import finite_or_zero, rms
 
 if TYPE_CHECKING:
-    from .gradients import Backward, Pullback
+    from .backward import Backward, Pullback
 
 BLOCKS = 16  # parts of grad_out that get a backward call each
 BRANCHES = 4  # parts into which the worst block is split again
@@ -77,7 +77,7 @@ def _judge_blocks(session: "Backward", trial: "Pullback", position: int) -> None
     def score(block: tuple[int, int]) -> float:
         masked = trial.with_seed(trial.seed * ((block[0] <= ranks) & (ranks < block[1])))
         found = masked.linearisation.judge(masked.seed, session.run(masked), False, only=position)
-        return float(sum(each.scores**2 for each in found[position]).max())
+        return float(np.sum([each.scores**2 for each in found[position]], 0).max())
 
     start, stop, parts = 0, int(ranks.max(initial=0)) + 1, BLOCKS
     while stop - start > (1 if parts == BLOCKS else SMALLEST_BLOCK):

@@ -12,16 +12,16 @@ import numpy as np
 
 from optest_kernels.core.dtypes import FLOAT64, DType, Shape, is_floating
 
-from .comparison import COHERENT_DEVIATIONS
+from ..comparison import COHERENT_DEVIATIONS
+from ..noise import DEVIATION, PERSISTENT_BIAS, PROBE_LENIENCY, Precision, growth_of
+from ..oracle import Arrays
+from ..rounding import NDArray, grid, widen
+from ..statistics import finite_or_zero, peak, quantile, rms
+from ..subject import Subject
 from .groups import Groups, find_groups
 from .locating import gradient_failure, non_finite_failure
-from .noise import DEVIATION, PERSISTENT_BIAS, PROBE_LENIENCY, Precision, growth_of
-from .oracle import Arrays
-from .projection import FLAT, GradientModel, Residuals
-from .rounding import NDArray, grid, widen
-from .slopes import FlatReference, Point, Slope
-from .statistics import finite_or_zero, peak, quantile, rms
-from .subject import Subject
+from .projection import GradientModel, Residuals, is_flat
+from .slopes import KINK, FlatReference, Point, Slope
 
 OVERFLOW_HEADROOM = 16.0  # a gradient this near the dtype's limit may overflow on its way
 RESOLVED = 2.0**14  # beyond this enlargement, one step may span a feature of the given inputs' size
@@ -66,7 +66,7 @@ class Linearisation:
         directions: int,
         given: "Linearisation | None" = None,
     ) -> None:
-        self.setting, self._inputs, self._outputs = setting, inputs, outputs
+        self.setting, self.inputs, self._outputs = setting, inputs, outputs
         self._rng, self._given = rng, given
         self._positions = setting.positions * directions
         self._models: dict[int, GradientModel] = {}
@@ -79,7 +79,7 @@ class Linearisation:
             and self.setting.precision.summation < grid(FLOAT64).roundoff * 2**10
         )
         coarse = max(self._enlargement) * self.setting.precision.intermediate > COARSE
-        inputs = tuple(map(widen, self._inputs))
+        inputs = tuple(map(widen, self.inputs))
         point = Point(self.setting.reference, inputs, self._outputs, self._rng, precise, coarse)
         point.explore(self._positions, bool(self._given and self._given.point.keeps_ties))
         return point
@@ -146,7 +146,7 @@ class Linearisation:
             zeros = np.zeros(first.direction.size)
             found = self._project(position, seed, zeros, 1.0, None)
             if self._outputs.size and all(each.share(pooled=True) <= 1 for each in found):
-                yield position, rms(first.value) <= FLAT * rms(first.fuzz)
+                yield position, is_flat(self.point, first)
 
     def model(self, position: int) -> GradientModel:
         if position not in self._models:
@@ -178,8 +178,8 @@ class Linearisation:
         gradient = widen(result).ravel()
         while True:
             usable, used = self._finite_part(position, seed, gradient, lenient)
-            if not self.is_resolved:
-                return []
+            if not self.is_resolved or (self._given and used[self.point.singular].any()):
+                return []  # an output with no derivative may reach any group; see off_kinks
             found = self._project(
                 position, used, usable, PROBE_LENIENCY if lenient else 1, directions
             )
@@ -225,7 +225,7 @@ class Linearisation:
         point, groups = self.point, self.groups[position]
         gradient = np.where(point.weights(position) == 0, 0, gradient)  # at an infinite input
         spoilt = ~np.isfinite(gradient)
-        undefined = groups.sum_outputs((point.kink if lenient else point.singular) * 1.0) > 0
+        undefined = groups.sum_outputs(self._undefined(lenient) * 1.0) > 0
         unexplained = spoilt & ~undefined[groups.of_input]
         others = [x for i, x in enumerate(point.inputs) if i != position]
         if unexplained.any() and all(np.isfinite(x).all() for x in others):
@@ -236,13 +236,22 @@ class Linearisation:
             np.where(dropped[groups.of_output], 0, seed),
         )
 
+    def _undefined(self, lenient: bool) -> NDArray:
+        """Outputs whose gradient need not be finite. On a probe that includes corners, as of a
+        norm at zero, but not a smooth minimum, which looks like one for lack of any slope."""
+        undefined = self.point.singular
+        for i, slope in self.slopes.items() if lenient else ():
+            usual = (self._given or self).slopes[i].steepness * rms(slope.direction)
+            undefined |= slope.kink & (slope.gap > KINK * usual)
+        return undefined
+
     def _require_overflow(
         self, position: int, seed: NDArray, gradient: NDArray, spoilt: NDArray
     ) -> None:
         """Fail, unless the true value of a non-finite element is too large for the dtype."""
         flat, weights = int(spoilt.argmax()), self.point.weights(position)
         slope = self.point.along(position, weights * (np.arange(weights.size) == flat))
-        column, x = slope.value / weights[flat], self._inputs[position]
+        column, x = slope.value / weights[flat], self.inputs[position]
         size = max(peak(column) * max(peak(seed), 1), abs(float(seed @ column)))
         compute_dtype = self.setting.subject.contract.compute_dtype or x.dtype
         largest = min(grid(x.dtype).largest, grid(compute_dtype).largest)
@@ -292,9 +301,7 @@ class Linearisation:
 
     @cached_property
     def _sizes(self) -> list[float]:
-        return [
-            rms(finite_or_zero(widen(x))) if is_floating(x.dtype) else 0.0 for x in self._inputs
-        ]
+        return [rms(finite_or_zero(widen(x))) if is_floating(x.dtype) else 0.0 for x in self.inputs]
 
     @cached_property
     def _enlargement(self) -> list[float]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from optest_kernels.core.dtypes import Shape
 
-from .rounding import NDArray
+from ..rounding import NDArray
 from .slopes import Point, Slope
 
 
@@ -114,7 +114,7 @@ def find_groups(
         parts = (split(x, output_shapes) for x in (weighted, slope.forward, tolerance))
         try:
             matches = tuple(
-                _matching_axis(weights, *part, axis, [taken[k] for taken in found.values()])
+                _matching_axis(weights, part, axis, [taken[k] for taken in found.values()])
                 for k, part in enumerate(zip(*parts, strict=True))
             )
         except _Coupled:
@@ -134,13 +134,9 @@ class _Coupled(Exception):
 
 
 def _matching_axis(
-    weights: NDArray,
-    weighted: NDArray,
-    plain: NDArray,
-    tolerance: NDArray,
-    preferred: int,
-    taken: Sequence[int | None],
+    weights: NDArray, slopes: Sequence[NDArray], preferred: int, taken: Sequence[int | None]
 ) -> int | None:
+    weighted, plain, tolerance = slopes
     for axis in sorted(range(plain.ndim), key=lambda axis: axis != preferred):
         if plain.shape[axis] == weights.size and axis not in taken:
             error = np.abs(weighted - plain * _spread(weights, axis, plain.ndim))

@@ -1,4 +1,4 @@
-"""The backward check. It needs only the forward reference, and a fixed number of calls to it."""
+"""The session of a backward check: grad_out, the calls, and what probes may ask of them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -7,20 +7,21 @@ import numpy as np
 
 from optest_kernels.core.dtypes import DType, is_floating
 
-from .buffers import Buffer, bits
-from .failure import CheckFailure, MalformedGradients
+from ..buffers import Buffer, bits
+from ..failure import CheckFailure, MalformedGradients
+from ..operands import Operand
+from ..oracle import Arrays, as_tuple, is_wide, replaced
+from ..result import Result
+from ..rounding import NDArray, round_to, widen
+from ..running import run_check
+from ..session import Session, as_results
+from ..statistics import signed_weights
+from ..subject import Subject
+from ..wording import index_of
 from .groups import split
 from .linearisation import Linearisation, Setting
-from .operands import Operand
-from .oracle import Arrays, as_tuple, is_wide, replaced
-from .probes import run_probes
-from .result import Result
-from .rounding import NDArray, round_to, widen
 from .scrutiny import scrutinise
-from .session import Session, as_results
-from .statistics import signed_weights
-from .subject import Subject
-from .wording import index_of
+from .shared_ties import judge_shared_ties
 
 GIVEN_DIRECTIONS = 2  # for each input: one projection can be near zero by chance, two hardly
 
@@ -34,15 +35,9 @@ def check_backward(
     grad_dtypes: Sequence[DType] | None = None,
 ) -> Result:
     """The kernel returns one gradient for each position in `wrt`."""
+    __tracebackhide__ = True
     with np.errstate(all="ignore"):
-        session = Backward(subject, tuple(wrt), seed, grad_out, grad_dtypes)
-        with session.explaining():
-            share = session.check_given()
-            if not subject.probed:
-                return Result(share)
-            probes = run_probes(session)
-        session.warn_if_vacuous()
-        return Result(share, probes)
+        return run_check(Backward(subject, tuple(wrt), seed, grad_out, grad_dtypes))
 
 
 @dataclass
@@ -100,6 +95,7 @@ class Backward(Session[Pullback]):
         outputs = self._flat(self._outputs)
         given = Linearisation(self._setting, subject.inputs, outputs, self.rng, GIVEN_DIRECTIONS)
         self.given = Pullback((*seeds, *subject.inputs), given)
+        self._latest = given
 
     def check_given(self) -> float:
         self.baseline = self.run(self.given)
@@ -108,20 +104,21 @@ class Backward(Session[Pullback]):
         return scrutinise(self, self.given, self.baseline)
 
     def expect(self, arrays: Arrays) -> Pullback | None:
-        count, given = len(self._outputs), self.given.linearisation
-        inputs = arrays[count:]
+        inputs = arrays[len(self._outputs) :]
         pairs = zip(arrays, self.given.arrays, self._live, strict=False)
         seeds = [new if live else old for new, old, live in pairs]
-        if all(x is y for x, y in zip(inputs, self.subject.inputs, strict=True)):
-            return Pullback((*seeds, *inputs), given)
+        for known in self.given.linearisation, self._latest:  # a new grad_out needs no new slopes
+            if all(x is y for x, y in zip(inputs, known.inputs, strict=True)):
+                return Pullback((*seeds, *inputs), known)
         outputs = self.oracle.on(inputs)
         if outputs is None or tuple(r.shape for r in outputs) != self._setting.output_shapes:
             return None
         for r, old, seed, live in zip(outputs, self._outputs, seeds, self._live, strict=True):
             if live and (~self.fitting(r, seed.dtype) & np.isfinite(old)).any():
                 return None
-        nearby = Linearisation(self._setting, inputs, self._flat(outputs), self.rng, 1, given)
-        return Pullback((*seeds, *inputs), nearby)
+        flat, given = self._flat(outputs), self.given.linearisation
+        self._latest = Linearisation(self._setting, inputs, flat, self.rng, 1, given)
+        return Pullback((*seeds, *inputs), self._latest)
 
     def invoke(self, trial: Pullback, buffers: Sequence[Buffer]) -> Arrays:
         arguments, count = [buffer.array for buffer in buffers], len(self._outputs)
@@ -156,6 +153,8 @@ class Backward(Session[Pullback]):
                 self.mantissas.add(name, result, inexact=trial.has_full_seed())
         for masked in self.off_kinks(trial):
             super().verify(masked)
+        if self.resolves(trial):
+            judge_shared_ties(self, trial)
         return results
 
     def resolves(self, trial: Pullback) -> bool:
@@ -178,11 +177,11 @@ class Backward(Session[Pullback]):
         for masked in self.off_kinks(trial):
             trial, results = masked, self.run(masked)
         found = trial.linearisation.drifts(trial.seed, results)
-        return {self.names[self.wrt.index(position)]: drift for position, drift in found.items()}
+        return {self._setting.name(position): drift for position, drift in found.items()}
 
-    def warn_if_vacuous(self) -> None:
+    def blind_spots(self) -> Iterator[tuple[str, bool]]:
         for position, flat in self.given.linearisation.blind_spots(self.given.seed):
-            self.warn_vacuous(self.names[self.wrt.index(position)], flat)
+            yield self._setting.name(position), flat
 
     def _require_propagated(self, arrays: Arrays, operand: Operand) -> None:
         """The kernel is linear in grad_out, so it shows by itself what an element reaches."""

@@ -6,16 +6,17 @@ import numpy as np
 
 from optest_kernels.core.dtypes import DType
 
-from .comparison import rms_limit
+from ..comparison import rms_limit
+from ..noise import DEVIATION, ELEMENT_LIMIT, Precision
+from ..rounding import NDArray, grid
+from ..statistics import finite_or_zero, peak, quantile, rms
+from ..subject import HandSet
 from .groups import Groups
-from .noise import DEVIATION, ELEMENT_LIMIT, Precision
-from .rounding import NDArray, grid
-from .sensitivity import NUDGE
 from .slopes import Point, Slope
-from .statistics import finite_or_zero, peak, quantile, rms
-from .subject import HandSet
 
 FLAT = 16.0  # slopes within this many times their own fuzz are taken for zero
+NEGLIGIBLE = 2.0**-12  # of another slope; the noise of an ill-conditioned reference stays below
+OUTLIER = 4.0  # times the ninth decile
 SAVED_OUTPUT_CAP = 2.0  # times the steepest slope
 
 
@@ -73,16 +74,11 @@ class GradientModel:
     ) -> "GradientModel":
         arithmetic = DEVIATION * precision.accumulated(growth)
         relative = float(np.hypot(DEVIATION * precision.intermediate, arithmetic))
-        # Pooled by root mean square: a saturated softmax cancels terms far above its median.
-        typical = max(rms(slope.value), rms(point.untied.get(slope.position, slope.value)))
+        typical = max(_typical(slope), rms(point.untied.get(slope.position, np.zeros(0))))
         steepness = np.maximum(slope.value**2, typical**2)
         instability = np.zeros(steepness.shape)
         if (curve := point.curves.get(slope.position)) is not None:
-            hidden = _hidden_terms(point, slope, groups)
-            is_flat = rms(slope.value) <= FLAT * rms(slope.fuzz)
-            is_linear = rms(curve) <= rms(slope.value) * NUDGE**0.5
-            roundoff = relative if is_flat else 0.0 if is_linear else arithmetic
-            instability += (roundoff * hidden) ** 2
+            instability += _cancellation(point, slope, groups, relative, arithmetic) ** 2
             instability += relative**2 * np.maximum(curve, quantile(curve)) ** 2
             instability += relative**2 * _saved_output(point, slope, curve) ** 2
         span = groups.sum_inputs(slope.direction**2)
@@ -128,19 +124,48 @@ class GradientModel:
         return Residuals(slope, inputs(terms), outputs(seed * slope.value), deviation, leeway)
 
 
+def _typical(slope: Slope) -> float:
+    """The root mean square, since a saturated softmax cancels terms far above its median slope.
+
+    A pole, as of 1 / x, would so hide every other element. Saturating functions cancel terms of
+    about 1, so only slopes steeper than that are taken for outliers.
+    """
+    ordinary = OUTLIER * quantile(np.abs(slope.value), 0.9)
+    return min(rms(slope.value), max(ordinary, rms(slope.direction)))
+
+
 def _input_scale(point: Point, slope: Slope) -> float:
     """The size of the direction, relative to that of the input."""
     size = rms(finite_or_zero(point.inputs[slope.position]))
     return rms(slope.direction) / size if size else 1.0
 
 
-def _hidden_terms(point: Point, slope: Slope, groups: Groups) -> float:
-    """The slope that outputs of this size would ordinarily have.
+def is_flat(point: Point, slope: Slope) -> bool:
+    """Whether the slope is only the reference's own rounding."""
+    largest = max(rms(other.value) for other in point.slopes)
+    steepest = max(other.steepness for other in point.slopes)
+    dwarfed = rms(slope.value) < NEGLIGIBLE * largest and slope.steepness < NEGLIGIBLE * steepest
+    return dwarfed or rms(slope.value) <= FLAT * rms(slope.fuzz)
 
-    Where the true one is far smaller, as for a bias before a batch norm, terms of this size cancel.
+
+def _cancellation(
+    point: Point, slope: Slope, groups: Groups, relative: float, arithmetic: float
+) -> float:
+    """The deviation left by terms that cancel, and that the slope therefore does not show.
+
+    They are taken to be as large as the slope that outputs of this size would ordinarily have. A
+    gradient that vanishes, as of a bias before a norm, sums the terms of the other gradients.
     """
     size = rms(finite_or_zero(point.outputs))
-    return float(size * _input_scale(point, slope) / max(groups.inputs_each, 1) ** 0.5)
+    ordinary = size * _input_scale(point, slope) / max(groups.inputs_each, 1) ** 0.5
+    if is_flat(point, slope):
+        terms = max(
+            (rms(other.value) + rms(point.curves[other.position])) / (rms(other.direction) or 1)
+            for other in point.slopes
+        )
+        return float(relative * max(ordinary, terms * rms(slope.direction)))
+    is_linear = rms(point.curves[slope.position]) <= NEGLIGIBLE * rms(slope.value)
+    return 0.0 if is_linear else float(arithmetic * ordinary)
 
 
 def _saved_output(point: Point, slope: Slope, curve: NDArray) -> NDArray:

@@ -1,0 +1,99 @@
+"""Misuse of optest.check and optest.check_grad, and what they leave behind."""
+
+import inspect
+
+import numpy as np
+import pytest
+from support.maths import matmul_grad, normal, tanh_grad
+
+import optest
+from optest import ledger
+from optest_kernels.core.contract import Contract
+
+X = normal(3, 4)
+
+
+def broken(x):
+    raise KeyError("axis")
+
+
+@pytest.mark.parametrize("function", [optest.check, optest.check_grad])
+def test_every_contract_keyword_is_spelt_out(function):
+    assert set(inspect.signature(Contract.of).parameters) <= set(
+        inspect.signature(function).parameters
+    )
+
+
+@pytest.mark.parametrize(
+    ("check", "kernel"), [(optest.check, np.tanh), (optest.check_grad, tanh_grad)]
+)
+@pytest.mark.parametrize(
+    ("reference", "inputs", "keywords", "error", "message"),
+    [
+        (broken, [X], {}, ValueError, r"the reference raised on the given inputs: KeyError"),
+        (np.log, [X], {}, ValueError, r"not finite on the given inputs: .* nan at index \(0, 1\)"),
+        (lambda x: None, [X], {}, TypeError, "must return real arrays"),
+        (X, [X], {}, TypeError, "the reference must be a function"),
+        (np.tanh, [[1.0]], {}, TypeError, "at least one input must be an array; got list"),
+        (np.tanh, [X * 1j], {}, TypeError, "input 0 has dtype complex64"),
+        (np.tanh, [X], {"slack": 2}, ValueError, "slack .* needs reason"),
+        (np.tanh, [X], {"skip_probes": "nan"}, ValueError, "skip_probes .* needs reason"),
+        (np.tanh, [X], {"skip_probes": ["strded"], "reason": "-"}, ValueError, "mean 'strided'"),
+        (np.tanh, [X], {"domain": [None, None]}, ValueError, r"2 range\(s\) for 1 input"),
+        (np.tanh, [X], {"out_dtype": ["float32"] * 2}, ValueError, r"names 2 dtype\(s\)"),
+        (np.tanh, [X], {"seed": 0.5}, TypeError, "seed must be an integer"),
+    ],
+)
+def test_misuse_names_its_cause(check, kernel, reference, inputs, keywords, error, message):
+    with pytest.raises(error, match=message) as caught:
+        check(kernel, reference, *inputs, **keywords)
+    assert not isinstance(caught.value, AssertionError)
+
+
+@pytest.mark.parametrize(
+    ("backward", "message"),
+    [
+        (lambda dy, a, b: dy @ b.T, r"returned 1 gradient\(s\), expected 2"),
+        (lambda dy, a, b: (dy @ b.T, None), "gradient of input 1: .* returned None"),
+        (lambda dy, a, b: (dy @ b.T, dy), r"input 1: the shape is \(3, 3\), expected \(4, 3\)"),
+    ],
+)
+def test_malformed_gradients_are_both_misuse_and_a_wrong_kernel(backward, message):
+    with pytest.raises(ValueError, match=message) as caught:
+        optest.check_grad(backward, np.matmul, X, X.T)
+    assert isinstance(caught.value, AssertionError)
+
+
+@pytest.mark.parametrize(
+    ("wrt", "error"), [([2], ValueError), ([], ValueError), ([0, 0], ValueError), ("X", TypeError)]
+)
+def test_wrt_names_floating_inputs(wrt, error):
+    with pytest.raises(error, match="wrt"):
+        optest.check_grad(matmul_grad, np.matmul, X, X.T, wrt=wrt)
+
+
+def test_a_gradient_needs_floats_on_both_sides():
+    with pytest.raises(TypeError, match="no input is a floating array"):
+        optest.check_grad(tanh_grad, np.tanh, np.arange(3))
+    with pytest.raises(TypeError, match="no floating output"):
+        optest.check_grad(tanh_grad, np.argmax, X)
+
+
+def test_each_verdict_enters_the_ledger():
+    with ledger.recording() as records:
+        result = optest.check_grad(tanh_grad, np.tanh, X, domain=(-9, 9))
+        with pytest.raises(AssertionError):
+            optest.check(np.sin, np.tanh, X)
+    assert records == [
+        ledger.Record("cpu", backward=True, share=result.share, loosened=("domain=(-9.0, 9.0)",)),
+        ledger.Record("cpu", passed=False),
+    ]
+
+
+def test_the_seed_alone_decides_the_probes():
+    def calls(seed):
+        seen = []
+        optest.check(lambda x: seen.append(x.tobytes()) or 2 * x, lambda x: 2 * x, X, seed=seed)
+        return seen
+
+    assert calls(1) == calls(1) != calls(-2)
