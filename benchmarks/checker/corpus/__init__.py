@@ -5,7 +5,7 @@ A fault belongs here if some values, layout or order of calls shows it at the gi
 
 from types import ModuleType
 
-from . import arithmetic, blind_one, gradients, indexing
+from . import arithmetic, blind_one, blind_two, gradients, indexing
 from .pair import KINDS, Pair
 
 __all__ = ["KINDS", "PAIRS", "SETS", "Pair", "pairs_in"]
@@ -15,5 +15,9 @@ def pairs_in(*modules: ModuleType) -> tuple[Pair, ...]:
     return tuple(x for module in modules for x in vars(module).values() if isinstance(x, Pair))
 
 
-SETS = {"by-kind": pairs_in(arithmetic, indexing, gradients), "blind-one": pairs_in(blind_one)}
+SETS = {
+    "by-kind": pairs_in(arithmetic, indexing, gradients),
+    "blind-one": pairs_in(blind_one),
+    "blind-two": pairs_in(blind_two),
+}
 PAIRS = tuple(pair for pairs in SETS.values() for pair in pairs)
