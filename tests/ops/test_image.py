@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from support.layers import assert_refused
+from support.layers import assert_refused, check_unprobed
 
 import optest_kernels as ok
 from optest import OpTest
 from optest.checks.rounding import round_to
-from optest_kernels.ops.image.plan import OUTPUT_DTYPES
+from optest_kernels.ops.image.plan import INPUT_DTYPES, OUTPUT_DTYPES
 
 SLICE, CROP = "slice_flip_normalize_permute_pad", "crop_mirror_normalize"
 
@@ -64,6 +64,15 @@ def test_fill_is_converted_from_float32_and_never_normalized(dtype, fill):
     expected = np.full((4, 1, 41), round_to(np.float64(np.float32(fill)), dtype))
     expected[:3, 0, 20] = 4
     np.testing.assert_array_equal(y.astype(np.float64), expected.astype(np.float64))
+
+
+@pytest.mark.parametrize("dtype", OUTPUT_DTYPES, ids=str)
+@pytest.mark.parametrize("source", INPUT_DTYPES, ids=str)
+def test_every_pair_of_dtypes_over_the_whole_range_of_the_input(source, dtype):
+    low, high = (-6e4, 6e4) if source.kind == "f" else (np.iinfo(source).min, np.iinfo(source).max)
+    x = np.linspace(low, high, 2 * 19 * 3).reshape(2, 19, 3).astype(source)
+    attrs = {"mirror": True, "mean": (1, 2, 3), "scale": 300 / high, "dtype": dtype}
+    check_unprobed(CROP, dtype, {"X": x}, attrs)
 
 
 def test_every_float16_passes_through_unchanged():

@@ -31,12 +31,13 @@ from .op import BatchNormPlan
 
 SHRINK, CENTRE, SLOPE, OFFSET, GRAD_CENTRE, GAIN, TERMS = range(7)  # the rows of a table
 
-_SHORTEST_PLANE = 2 * LANES
-_SHORTEST_ROW = 8 * LANES
+_SHORTEST_PLANE = 2 * LANES  # below this, setting up a plane costs more than its vectors
+_SHORTEST_ROW = 8 * LANES  # shorter rows are joined, to a whole number of vectors
 _ROWS_AT_ONCE = 8  # summed in registers; more would evict each other from an 8-way cache
 _AHEAD = 512  # elements: enough to cover the latency of memory
 _PARTS = 32  # of a sum, for threads to share; fixed, so that results do not depend on them
 _ROWS_PER_PART = 64  # at least, so that combining the parts costs little
+_PARTIAL_SUMS = 2**19  # of each kind, at most: 16 MB in all
 
 Sums = tuple[Vector, Vector, Vector, Vector]  # of d, d * d, grad and grad * d
 
@@ -140,21 +141,25 @@ def _map_vector(
     store(out, i, result, count)
 
 
+@cpu.helper
+def _plane_terms(t: Buffer, n: int) -> tuple[Vector, ...]:
+    """One column of a table whose rows are `n` long, in every lane."""
+    shrink, centre, slope = splat(t[0], t), splat(t[n], t), splat(t[2 * n], t)
+    return shrink, centre, slope, splat(t[3 * n], t), splat(t[4 * n], t), splat(t[5 * n], t)
+
+
+@cpu.helper
+def _row_terms(t: Buffer, n: int) -> tuple[Vector, ...]:
+    """LANES columns of such a table."""
+    return load(t, 0), load(t, n), load(t, 2 * n), load(t, 3 * n), load(t, 4 * n), load(t, 5 * n)
+
+
 @cpu.kernel
 def _map_planes(
     start: int, stop: int, x: Buffer, grad: Buffer, cut: _Cut, table: Buffer, out: Buffer
 ) -> None:
-    n = cut.columns
     for plane in range(start, stop):
-        t = table + plane % n
-        terms = (
-            splat(t[0], t),
-            splat(t[n], t),
-            splat(t[2 * n], t),
-            splat(t[3 * n], t),
-            splat(t[4 * n], t),
-            splat(t[5 * n], t),
-        )
+        terms = _plane_terms(table + plane % cut.columns, cut.columns)
         last = (plane + 1) * cut.width - LANES
         for i in range(plane * cut.width, last, LANES):
             _map_vector(x, grad, i, LANES, terms, out)
@@ -168,17 +173,11 @@ def _map_rows(
     n = cut.columns
     for at in range(start * n, stop * n, n):
         width = min(n, cut.size - at)
-        for column in range(0, width, LANES):
-            t = table + column
-            terms = (
-                load(t, 0),
-                load(t, n),
-                load(t, 2 * n),
-                load(t, 3 * n),
-                load(t, 4 * n),
-                load(t, 5 * n),
-            )
-            _map_vector(x, grad, at + column, width - column, terms, out)
+        whole = width - width % LANES
+        for column in range(0, whole, LANES):
+            _map_vector(x, grad, at + column, LANES, _row_terms(table + column, n), out)
+        if whole < width:
+            _map_vector(x, grad, at + whole, width - whole, _row_terms(table + whole, n), out)
 
 
 def _cut(plan: BatchNormPlan) -> _Cut:
@@ -213,8 +212,9 @@ def channel_sums(
         kernel, parts = _sum_planes, min(plan.outer, math.ceil(_PARTS / plan.channels))
         tasks = parts * plan.channels
     else:
-        kernel, parts = _sum_rows, min(_PARTS, math.ceil(x.size / (cut.width * _ROWS_PER_PART)))
-        tasks = parts
+        wanted = min(_PARTS, x.size // (cut.width * _ROWS_PER_PART), _PARTIAL_SUMS // cut.width)
+        kernel = _sum_rows
+        tasks = parts = max(wanted, 1)
     partial = np.zeros((parts, kinds, cut.columns))
     kernel.run(tasks, x.size, x, grad, cut, *frame, parts, partial)
     sums = np.add.reduce(partial)

@@ -22,11 +22,15 @@ def _torch_grad(grad: Array, x: Array, y: Array, **_: Any) -> Callable[[], Any]:
     return lambda: (seed.clone(), seed.sum_to_size(y.shape))  # two new arrays, as ours are
 
 
+def _residual(*shape: int) -> Case:
+    return Case(f"residual {'x'.join(map(str, shape))}", {"X": shape, "Y": shape})
+
+
 def elementwise_add() -> Iterator[Workload]:
     peers = {"torch": _torch, "onnxruntime": _onnx}
-    for shape in ((8, 256, 56, 56), (8, 512, 28, 28), (8, 2048, 7, 7)):
-        case = Case(f"residual {'x'.join(map(str, shape))}", {"X": shape, "Y": shape})
-        yield Workload(case, peers, (FLOAT32, FLOAT16, BFLOAT16) if shape[1] == 512 else (FLOAT32,))
+    yield Workload(_residual(8, 256, 56, 56), peers)
+    yield Workload(_residual(8, 512, 28, 28), peers, (FLOAT32, FLOAT16, BFLOAT16))
+    yield Workload(_residual(8, 2048, 7, 7), peers)
     for case in (
         Case("bias NCHW 8x64x56x56", {"X": (8, 64, 56, 56), "Y": (64, 1, 1)}),
         Case("bias NHWC 8x56x56x64", {"X": (8, 56, 56, 64), "Y": (64,)}),

@@ -34,10 +34,10 @@ def _line(*data: float) -> dict[str, Maker]:
 def slice_flip_normalize_permute_pad() -> Iterator[Case]:
     window = {"anchor": (-1, 2, 0), "shape": (6, 9, 4), "flip": (False, True, False)}
     everything = window | _INVERSE | {"permuted_dims": (2, 0, 1), "fill_values": (1, 2, 3, 4)}
-    yield Case("everything", _bytes(4, 9, 3), everything, probed=True)
+    yield Case("everything", _bytes(4, 9, 3), everything)
     yield Case("floats", {"X": normal((4, 9, 3), 110, 40, FLOAT32)}, everything, probed=True)
-    for dtype in INPUT_DTYPES:
-        yield Case(f"from_{dtype}", {"X": uniform((3, 37, 3), 0, 256, dtype)}, _INVERSE)
+    for dtype in INPUT_DTYPES:  # to one output dtype only, since each pair is compiled
+        yield Case(f"from_{dtype}", {"X": uniform((3, 37, 3), 0, 256, dtype)}, _INVERSE, (FLOAT32,))
     yield Case("copy", _bytes(5, 7))
     yield Case(
         "vector", _bytes(4099), {"anchor": -3, "shape": 4200, "flip": True, "fill_values": 9}
@@ -148,7 +148,7 @@ def crop_mirror_normalize() -> Iterator[Case]:
         crop | {"mirror": True, "scale": 0.7, "shift": 9.2},
         probed=True,
     )
-    yield Case("floats", {"X": normal((9, 24, 3), 110, 40, FLOAT32)}, crop, probed=True)
+    yield Case("floats", {"X": normal((9, 24, 3), 110, 40, FLOAT32)}, crop)
     yield Case("per_sample", _bytes(3, 9, 24, 3), each)
     yield Case("per_sample_pixels", _bytes(3, 9, 24, 3), each | pixels)
     yield Case("channel_added", _bytes(3, 9, 24, 3), each | padded)

@@ -31,7 +31,7 @@ from .plan import OUTPUT_DTYPES, RANK, ImagePlan, Window
 # The rows of a sample's geometry, whose columns are the axes in the order of the loops.
 _SIZE, _OUT_STRIDE, _OFFSET, _STRIDE, _BEGIN, _END, _GEOMETRY = range(0, 7 * RANK, RANK)
 _CHANNEL, _LINE = RANK - 2, RANK - 1
-_LONG_LINE = 2 * LANES
+_LONG_LINE = 2 * LANES  # the innermost axis at least this long is the line, else the longest
 _AHEAD = 2048  # elements: the next row or so of a photograph
 
 

@@ -10,7 +10,7 @@ from ...peers import onnx_call, to_torch
 
 def _torch(x: Array) -> Callable[[], Any]:
     source = to_torch(x)
-    return source.relu
+    return lambda: source.relu()
 
 
 def _onnx(x: Array) -> Callable[[], Any]:

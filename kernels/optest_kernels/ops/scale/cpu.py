@@ -1,5 +1,7 @@
 """scale on the CPU."""
 
+from typing import Any
+
 import numpy as np
 
 from ...backends import cpu
@@ -33,8 +35,9 @@ def _scale_integers(
 def _run_floats(x: Array, terms: tuple[float, float, float], out: Array) -> None:
     """The type of the terms sets the precision of the arithmetic."""
     fit = all(term == 0 or _SMALLEST < abs(term) < _LARGEST for term in terms)
-    number = np.float32 if fit and x.dtype != FLOAT64 else float
-    _scale_floats.run(x.size, x.size, x, *map(number, terms), cpu.streamed(out, x))
+    number: Any = np.float32 if fit and x.dtype != FLOAT64 else float
+    before, factor, after = map(number, terms)
+    _scale_floats.run(x.size, x.size, x, before, factor, after, cpu.streamed(out, x))
 
 
 @registry.kernel("scale", dtypes=(*FLOATS, INT32, INT64))
