@@ -31,12 +31,12 @@ class TestConv2d(OpTest):
         self.check_grad(["Input", "Filter"], "Output")
 
 
-class TestConv2dSameDilatedFP16(TestConv2d):
+class TestConv2dDepthwiseFP16(TestConv2d):
     dtype = np.float16
 
     def init_test_case(self):
-        self.input_size, self.filter_size = (1, 6, 5, 3), (4, 3, 3, 3)
-        self.attrs = {"padding_algorithm": "SAME", "dilations": 2, "data_format": "NHWC"}
+        self.input_size, self.filter_size = (1, 6, 5, 9), (9, 1, 3, 3)
+        self.attrs = {"groups": 9, "padding_algorithm": "SAME", "data_format": "NHWC"}
 
 
 @each_library

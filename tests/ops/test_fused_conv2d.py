@@ -15,16 +15,16 @@ class TestFusedConv2d(OpTest):
     def setUp(self):
         self.op_type = "fused_conv2d"
         shapes = {
-            "Input": (1, 4, 5, 3),
+            "Input": (1, 3, 4, 5),
             "Filter": (10, 3, 3, 3),
             "Bias": (10,),
-            "ResidualData": (1, 4, 5, 10),
+            "ResidualData": (1, 10, 4, 5),
         }
         self.inputs = {
             slot: self.rng.standard_normal(shape).astype(self.dtype)
             for slot, shape in shapes.items()
         }
-        self.attrs = BLOCK
+        self.attrs = {"paddings": 1, "activation": "relu6"}
 
     def test_output(self):
         self.check_output()

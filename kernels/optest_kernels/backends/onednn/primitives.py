@@ -90,8 +90,7 @@ class _Binding:
             library.create("memory", "memory_create", layout.describe(), engine, None)
             for layout in layouts.values()
         ]
-        pairs = zip(layouts, self._memories, strict=True)
-        self._arguments = (_Argument * len(layouts))(*((role, at.value) for role, at in pairs))
+        self._arguments = (_Argument * len(layouts))(*map(_Argument, layouts, self._memories))
 
     def execute(self, handle: library.Handle, arrays: Mapping[Arg, Array]) -> None:
         for memory, array in zip(self._memories, arrays.values(), strict=True):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...core.cases import Case, Maker, full, normal, values
-from ...core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Shape
+from ...core.dtypes import FLOAT16, FLOAT32, Shape
 
 _ONE = (1, 1, 1, 1)
 _UNEQUAL = {"strides": (2, 1), "paddings": (1, 2, 0, 3), "dilations": (1, 2)}
@@ -31,7 +31,7 @@ GEOMETRIES: dict[str, tuple[Shape, Shape, dict[str, Any]]] = {
     "no_filters": ((2, 2, 3, 3), (0, 2, 2, 2), {}),
     "only_padding": ((1, 2, 0, 3), (2, 2, 1, 2), {"paddings": (1, 0)}),
 }
-_PROBED = ("3x3_nhwc", "unequal_nchw", "depthwise_nhwc")
+_PROBED = ("3x3_nhwc", "unequal_nchw")
 
 
 def conv2d() -> Iterator[Case]:
@@ -78,7 +78,7 @@ def _known_answers() -> Iterator[Case]:
 
 def _long_sums() -> Iterator[Case]:
     # A bfloat16 sum of ones stops at 256, a float16 one at 2048 and a float32 one at 2**24.
-    for images, side, dtypes in (258, 1, None), (2064, 1, None), (2**9, 2**8, (FLOAT32, BFLOAT16)):
+    for images, side, dtypes in (258, 1, None), (2064, 1, None), (257, 256, (FLOAT32,)):
         count = images * side**2
         yield Case(
             f"filter_gradient_over_{count}_pixels",

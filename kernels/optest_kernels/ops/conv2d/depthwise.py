@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...backends import cpu
-from ...backends.cpu import LANES, Buffer, fma, load, splat
+from ...backends.cpu import LANES, Buffer, fma, load, splat, store
 from ...backends.products import widened
 from ...core.dtypes import Array
 from .epilogue import Epilogue, Steps, finish
@@ -15,8 +15,9 @@ from .weights import Weights
 def convolve(plan: ConvPlan, x: Array, weights: Weights, epilogue: Epilogue, out: Array) -> None:
     taps = weights.form("depthwise", _channels_innermost)
     arguments = epilogue.arguments(plan.out_channels, out)
+    sums = cpu.Scratch(plan.out_channels + LANES, taps.dtype)
     rows = plan.batch * plan.out_size[0]
-    _convolve.run(rows, out.size * plan.depth, x, taps, Geometry.of(plan), *arguments)
+    _convolve.run(rows, out.size * plan.depth, x, taps, Geometry.of(plan), sums, *arguments)
 
 
 def _channels_innermost(filter: Array) -> Array:
@@ -30,6 +31,7 @@ def _convolve(
     x: Buffer,
     taps: Buffer,
     g: Geometry,
+    sums: Buffer,
     bias: Buffer,
     residual: Buffer,
     out: Buffer,
@@ -42,16 +44,30 @@ def _convolve(
         for out_x in range(g.out_width):
             left = out_x * g.stride_x - g.left
             first_j, stop_j = _taps_inside(left, g.window_width, g.dilation_x, g.width)
-            for channel in range(0, g.channels, LANES):
-                count, total = g.channels - channel, splat(0, taps)
-                for i in range(first_i, stop_i):
-                    line = (image * g.height + top + i * g.dilation_y) * g.width + left
-                    for j in range(first_j, stop_j):
-                        seen = load(x, (line + j * g.dilation_x) * g.channels + channel, count)
-                        weight = load(taps, (i * g.window_width + j) * g.channels + channel, count)
-                        total = fma(seen, weight, total)
-                at = (row * g.out_width + out_x) * g.channels + channel
-                finish(total + load(bias, channel, count), residual, out, at, count, steps)
+            for c in range(0, g.channels, LANES):
+                store(sums, c, splat(0, sums))
+            for i in range(first_i, stop_i):
+                line = (image * g.height + top + i * g.dilation_y) * g.width + left
+                for j in range(first_j, stop_j):
+                    seen = x + (line + j * g.dilation_x) * g.channels
+                    _add_products(
+                        sums, seen, taps + (i * g.window_width + j) * g.channels, g.channels
+                    )
+            at = (row * g.out_width + out_x) * g.channels
+            for c in range(0, g.channels, LANES):
+                count = g.channels - c
+                finish(load(sums, c) + load(bias, c, count), residual, out, at + c, count, steps)
+
+
+@cpu.helper
+def _add_products(sums: Buffer, seen: Buffer, weights: Buffer, channels: int) -> None:
+    whole = channels - channels % LANES
+    for c in range(0, whole, LANES):
+        store(sums, c, fma(load(seen, c), load(weights, c), load(sums, c)))
+    if whole < channels:
+        rest = channels - whole
+        last = fma(load(seen, whole, rest), load(weights, whole, rest), load(sums, whole))
+        store(sums, whole, last)
 
 
 @cpu.helper

@@ -1,7 +1,6 @@
 """NHWC convolution in one pass: gather a block of windows, multiply by the panels, finish."""
 
 import functools
-from typing import Any
 
 from ...backends import cpu
 from ...backends.cpu import LANES, Buffer, load, prefetch, splat, store
@@ -29,11 +28,13 @@ _GROUP = 2**14  # weights that each strip meets in turn; they stay in L2 while t
 
 
 def convolve(plan: ConvPlan, x: Array, panels: Array, epilogue: Epilogue, out: Array) -> None:
-    _convolve.run(*_schedule(plan), x, panels, *epilogue.arguments(plan.out_channels, out))
+    tasks, work, g, blocks, group, in_place, scratch = _schedule(plan)
+    finishing = epilogue.arguments(plan.out_channels, out)
+    _convolve.run(tasks, work, g, blocks, group, in_place, scratch, x, panels, *finishing)
 
 
 @functools.lru_cache(CACHED_PLANS)
-def _schedule(plan: ConvPlan) -> tuple[Any, ...]:
+def _schedule(plan: ConvPlan) -> tuple[int, int, Geometry, Blocks, int, bool, cpu.Scratch]:
     (out,) = plan.outputs
     most_rows = min(max(_BLOCK // plan.depth, _FEWEST_ROWS), _MOST_ROWS)
     blocks = Blocks.cut(plan.pixels, most_rows, plan.depth, plan.out_channels)
@@ -52,7 +53,7 @@ def _convolve(
     g: Geometry,
     blocks: Blocks,
     group: int,
-    in_place: bool,
+    in_place: bool,  # x already is the float32 matrix of windows
     scratch: Buffer,
     x: Buffer,
     panels: Buffer,

@@ -4,7 +4,8 @@ Every array is viewed as stacks of matrices, (images, groups, pixels, columns), 
 its layout makes cheap. NHWC needs no axis of images, since their pixels follow one another.
 """
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -13,16 +14,25 @@ from ...core.dtypes import Array
 from .op import ConvPlan
 from .weights import Weights
 
+_SHORTEST_RUN = 8  # channels of a group; NumPy copies fewer so slowly that a transpose is cheaper
+
 
 def scratch_per_pixel(plan: ConvPlan, backward: bool) -> int:
-    return 0 if plan.is_pointwise else plan.groups * plan.depth
+    planes = plan.inputs_per_pixel + plan.out_channels if _prefers_planes(plan) else 0
+    return 0 if plan.is_pointwise else plan.groups * plan.depth + planes
 
 
 def convolve(plan: ConvPlan, x: Array, weights: Weights, out: Array) -> None:
-    multiply(_unfold(plan, x), _filter_matrices(plan, weights).mT, _matrices(plan, out))
+    if _prefers_planes(plan):
+        _through_planes(convolve, plan, x, weights, out)
+    else:
+        multiply(_unfold(plan, x), _filter_matrices(plan, weights).mT, _matrices(plan, out))
 
 
 def input_gradient(plan: ConvPlan, dy: Array, weights: Weights, dx: Array) -> None:
+    if _prefers_planes(plan):
+        _through_planes(input_gradient, plan, dy, weights, dx)
+        return
     factors = _matrices(plan, dy), _filter_matrices(plan, weights)
     if plan.is_pointwise:
         multiply(*factors, _matrices(plan, dx))
@@ -36,11 +46,32 @@ def input_gradient(plan: ConvPlan, dy: Array, weights: Weights, dx: Array) -> No
 
 
 def filter_gradient(plan: ConvPlan, dy: Array, x: Array, dw: Array) -> None:
+    if _prefers_planes(plan):
+        plan, dy, x = dataclasses.replace(plan, channels_last=False), _planes(dy), _planes(x)
     ordered = _in_column_order(plan, dw)
     sums = dw if ordered.flags.c_contiguous else np.empty(ordered.shape, dw.dtype)
     multiply(_matrices(plan, dy).mT, _unfold(plan, x), sums.reshape(1, plan.groups, -1, plan.depth))
     if sums is not dw:
         ordered[...] = sums
+
+
+def _prefers_planes(plan: ConvPlan) -> bool:
+    is_narrow = plan.in_channels // plan.groups < _SHORTEST_RUN
+    return plan.channels_last and is_narrow and not plan.is_pointwise
+
+
+def _planes(images: Array) -> Array:
+    return np.ascontiguousarray(np.moveaxis(images, 3, 1))
+
+
+def _through_planes(
+    step: Callable[..., None], plan: ConvPlan, source: Array, weights: Weights, target: Array
+) -> None:
+    """Run an NHWC step on NCHW copies."""
+    planes = np.moveaxis(target, 3, 1)
+    result = np.empty(planes.shape, planes.dtype)
+    step(dataclasses.replace(plan, channels_last=False), _planes(source), weights, result)
+    planes[...] = result
 
 
 def _matrices(plan: ConvPlan, images: Array) -> Array:

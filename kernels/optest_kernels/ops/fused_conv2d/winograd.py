@@ -7,7 +7,7 @@ direct sum. Larger tiles have neither property.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -90,11 +90,13 @@ def _find_unsafe(start: int, stop: int, x: Buffer, limit: float, found: Buffer) 
 
 
 def convolve(plan: ConvPlan, x: Array, filter: Transformed, epilogue: Epilogue, out: Array) -> None:
-    _convolve.run(*_schedule(plan), x, filter.panels, *epilogue.arguments(plan.out_channels, out))
+    tasks, work, g, blocks, held, scratch = _schedule(plan)
+    finishing = epilogue.arguments(plan.out_channels, out)
+    _convolve.run(tasks, work, g, blocks, held, scratch, x, filter.panels, *finishing)
 
 
 @functools.lru_cache(CACHED_PLANS)
-def _schedule(plan: ConvPlan) -> tuple[Any, ...]:
+def _schedule(plan: ConvPlan) -> tuple[int, int, Geometry, Blocks, int, cpu.Scratch]:
     tiles = plan.batch * -(-plan.out_size[0] // 2) * -(-plan.out_size[1] // 2)
     most_tiles = _SHALLOW_BLOCK if plan.in_channels <= _SHALLOW else _DEEP_BLOCK
     blocks = Blocks.cut(tiles, most_tiles, plan.in_channels, plan.out_channels)

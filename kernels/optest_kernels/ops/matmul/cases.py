@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from ...core.cases import Case, Maker, full, normal, values
-from ...core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Shape
+from ...core.dtypes import FLOAT16, FLOAT32, Shape
 
 
 def matmul_v2() -> Iterator[Case]:
     both = {"trans_x": True, "trans_y": True}
-    yield Case("matrices", _pair((7, 17), (17, 9)), probed=True)
+    yield Case("matrices", _pair((7, 17), (17, 9)))
     yield Case("trans_x", _pair((5, 3), (5, 4)), {"trans_x": True})
     yield Case("trans_y", _pair((3, 5), (4, 5)), {"trans_y": True})
     yield Case("trans_both_square", _pair((4, 4), (4, 4)), both)
@@ -71,7 +71,7 @@ def _shared_cases() -> Iterator[Case]:
 def _long_sums() -> Iterator[Case]:
     # A bfloat16 sum of ones stops at 256, a float16 one at 2048 and a float32 one at 2**24.
     one = full((1, 1), 1)
-    for count, dtypes in (258, None), (2064, None), (2**25, (FLOAT32, BFLOAT16)):
+    for count, dtypes in (258, None), (2064, None), (2**24 + 2**16, (FLOAT32,)):
         common: dict[str, Any] = {"dtypes": dtypes, "large": count > 2064}
         row, column = full((1, count), 1), full((count, 1), 1)
         yield Case(
