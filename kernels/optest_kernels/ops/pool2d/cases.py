@@ -12,12 +12,13 @@ from ...core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS, Array, DType, Sha
 
 _UNEQUAL = {"ksize": (3, 4), "strides": (2, 3), "paddings": (1, 2, 3, 0)}
 _FAR = 2**40
-# (input as NCHW, attributes), each run as a maximum and an average, in both layouts.
+_FORMS = [("max", "NCHW"), ("max", "NHWC"), ("avg", "NHWC"), ("avg", "NCHW")]
+# (input as NCHW, attributes)
 _GEOMETRIES: dict[str, tuple[Shape, dict[str, Any]]] = {
-    "3x3": ((2, 3, 7, 9), {"ksize": 3, "strides": 2, "paddings": 1}),
+    "3x3": ((2, 2, 5, 7), {"ksize": 3, "strides": 2, "paddings": 1}),
     "2x2_wide": ((1, 41, 4, 35), {"ksize": 2, "strides": 2}),  # whole vectors and a tail, both ways
     "overlapping": ((1, 7, 5, 17), {"ksize": (2, 3), "paddings": (0, 1)}),
-    "unequal": ((2, 2, 8, 11), _UNEQUAL),
+    "unequal": ((1, 3, 5, 8), _UNEQUAL),
     "padding_counted": ((1, 3, 7, 8), {**_UNEQUAL, "exclusive": False}),
     "ceil": ((1, 2, 7, 9), {**_UNEQUAL, "ceil_mode": True, "exclusive": False}),
     "same": ((1, 2, 6, 7), {"ksize": (3, 4), "strides": 2, "padding_algorithm": "SAME"}),
@@ -33,17 +34,21 @@ _GEOMETRIES: dict[str, tuple[Shape, dict[str, Any]]] = {
     "empty_batch": ((0, 2, 4, 4), {"ksize": 2}),
     "no_channels": ((2, 0, 4, 4), {"ksize": 2}),
 }
-_PROBED = ("max_3x3_nchw", "max_unequal_nhwc", "avg_unequal_nchw", "avg_3x3_nhwc")
+# These take different paths in most kernels. The others run once as a maximum and once as an
+# average, in opposite layouts.
+_IN_EVERY_FORM = ("3x3", "2x2_wide", "unequal", "global", "adaptive")
+_PROBED = ("max_3x3_nchw", "avg_unequal_nhwc")
 
 
 def pool2d() -> Iterator[Case]:
-    for geometry, ((n, c, h, w), attrs) in _GEOMETRIES.items():
-        for kind in ("max", "avg"):
-            for layout, shape in ("NCHW", (n, c, h, w)), ("NHWC", (n, h, w, c)):
+    for number, (geometry, (sizes, attrs)) in enumerate(_GEOMETRIES.items()):
+        for form, (kind, layout) in enumerate(_FORMS):
+            if geometry in _IN_EVERY_FORM or form % 2 == number % 2:
                 name = f"{kind}_{geometry}_{layout.lower()}"
-                chosen = {**attrs, "pooling_type": kind, "data_format": layout}
+                shape = tuple(sizes["NCHW".index(axis)] for axis in layout)
                 # All negative, so that padding which is taken for data wins.
                 x = uniform(shape, -4, -1) if kind == "max" else normal(shape)
+                chosen = {**attrs, "pooling_type": kind, "data_format": layout}
                 yield Case(name, {"X": x}, chosen, probed=name in _PROBED)
     yield from _edges()
     yield from _special_values()

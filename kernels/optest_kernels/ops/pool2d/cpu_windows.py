@@ -62,7 +62,9 @@ def start_value(plan: PoolPlan, dtype: DType) -> Array:
     """The result for no elements. Its dtype is the one that windows are reduced in."""
     if plan.is_max:
         return accumulator(dtype).type(-math.inf)
+    images = images_of(plan)
     is_long = longest(plan.rows) * longest(plan.columns) > LONGEST_FLOAT32_SUM
+    is_long |= images.channels == 1 and not images.has_small_windows  # saves a specialisation
     return np.float64(0) if is_long else accumulator(dtype).type(0)
 
 

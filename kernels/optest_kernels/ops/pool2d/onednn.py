@@ -20,7 +20,7 @@ from .op import PoolPlan
 _LOWEST = np.finfo(FLOAT32).min
 _SMALLEST_NORMAL_BITS = 0x0080_0000  # from here up, float32 bit patterns ascend as their values do
 _LONGEST_SUM = 2**16  # oneDNN adds one term at a time; beyond this its error grows out of bounds
-_MOST_POSITIONS = 2**24  # it visits a window's padding too, so a vast window would never finish
+_MOST_PADDING = 2**10  # positions per element of data; oneDNN visits them all, however many
 
 
 @registry.kernel("pool2d", library="onednn", dtypes=[FLOAT32], missing=onednn.missing)
@@ -86,9 +86,9 @@ def _require_supported(plan: PoolPlan) -> None:
         raise UnsupportedError("oneDNN's windows have one size; these adaptive windows do not")
     if plan.counts_padding and (plan.rows.overhang or plan.columns.overhang):
         raise UnsupportedError("oneDNN would count ceil_mode's overhang as padding in an average")
-    area, most = (
-        plan.rows.window * plan.columns.window,
-        _MOST_POSITIONS if plan.is_max else _LONGEST_SUM,
-    )
-    if area > most:
-        raise UnsupportedError(f"oneDNN is given windows of up to {most} elements, not {area}")
+    area = plan.rows.window * plan.columns.window
+    data = math.prod(min(axis.window, axis.size) for axis in (plan.rows, plan.columns))
+    if area > _MOST_PADDING * data:
+        raise UnsupportedError("oneDNN is too slow on windows that are nearly all padding")
+    if area > _LONGEST_SUM and not plan.is_max:
+        raise UnsupportedError(f"oneDNN's float32 sums lose accuracy past {_LONGEST_SUM} terms")

@@ -1,0 +1,173 @@
+"""What the Numba backend must do in a process of its own: where a fault is a crash or a hang."""
+
+import os
+import platform
+import subprocess
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.usefixtures("importable")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and mprotect")
+
+HEADER = "import numpy as np\nimport optest_kernels as ok\n"
+
+
+def run(source, folder=None, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", HEADER + source],
+        cwd=folder,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+THREADS_AND_FORK = """
+import os
+from concurrent.futures import ThreadPoolExecutor
+import numba
+from optest_kernels.backends import cpu
+
+x = np.random.default_rng(0).standard_normal((4, 8, 100, 100), np.float32)
+window = {"ksize": 3, "strides": 2, "pooling_type": "max"}
+
+def results(_=None):
+    y = ok.pool2d(x, **window)
+    return y.tobytes(), ok.pool2d_grad(y, x, **window).tobytes(), ok.mean(x).tobytes()
+
+numba.set_num_threads(1)
+alone = results()
+numba.set_num_threads(3)
+assert cpu.thread_count(x.size) == 3 and results() == alone
+with ThreadPoolExecutor(4) as callers:
+    assert set(callers.map(results, range(24))) == {alone}
+if (child := os.fork()) == 0:
+    os._exit(results() != alone)
+assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+@on_linux
+@pytest.mark.parametrize("layer", ["default", "workqueue"])
+def test_threads_and_a_forked_child_get_the_same_bits(layer):
+    run(THREADS_AND_FORK, NUMBA_NUM_THREADS="3", NUMBA_THREADING_LAYER=layer)
+
+
+WITHOUT_F16C = """
+from optest_kernels.backends.cpu.formats import converts_float16_in_hardware
+from optest_kernels.core import registry
+
+assert not converts_float16_in_hardware()
+cases = {case.name: case for case in registry.op("cast").cases}
+for name, source, target in [
+    ("every_float16", "float16", "float32"),
+    ("every_float16_tie", "float32", "float16"),
+    ("to_float16", "float32", "float16"),
+]:
+    x = cases[name].make_inputs(np.random.default_rng(0), np.dtype(source))["X"]
+    ours, numpys = ok.cast(x, out_dtype=target), x.astype(target)
+    assert np.array_equal(ours, numpys, equal_nan=True)
+    assert np.array_equal(np.signbit(ours), np.signbit(numpys))
+x = np.arange(4, dtype=np.float16).reshape(1, 1, 2, 2)
+assert ok.pool2d(x, ksize=2, pooling_type="max") == 3
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="F16C is x86's")
+def test_float16_on_a_cpu_without_f16c():
+    run(WITHOUT_F16C, NUMBA_CPU_NAME="generic")
+
+
+FENCED = """
+import ctypes, itertools, mmap
+
+def fenced(x, at_end):
+    '''A copy that touches a page which may be neither read nor written.'''
+    inner = -(-x.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * mmap.PAGESIZE), np.uint8)
+    for page in (memory, memory[-mmap.PAGESIZE :]):
+        address, size = ctypes.c_void_p(page.ctypes.data), ctypes.c_size_t(mmap.PAGESIZE)
+        assert ctypes.CDLL(None).mprotect(address, size, 0) == 0
+    start = mmap.PAGESIZE + (inner - x.nbytes) * at_end
+    copy = memory[start : start + x.nbytes].view(x.dtype).reshape(x.shape)
+    copy[...] = x
+    return copy
+
+from optest_kernels.core import registry
+
+for name, at_end in itertools.product(["pool2d", "reduce_mean", "cast"], [False, True]):
+    for case in registry.op(name).cases:
+        if case.dtypes is None:
+            x = case.make_inputs(np.random.default_rng(0), np.dtype(np.float32))["X"]
+            x, y = fenced(x, at_end), fenced(getattr(ok, name)(x, **case.attrs), at_end)
+            getattr(ok, name)(x, out=y, **case.attrs)
+            if case.grad:
+                getattr(ok, f"{name}_grad")(y, x, out=fenced(x, at_end), **case.attrs)
+"""
+
+
+@on_linux
+def test_no_vector_runs_past_an_array():
+    run(FENCED)
+
+
+HELPER = """
+from optest_kernels.backends import cpu
+
+FACTOR = {factor}
+
+@cpu.helper
+def scaled(x):
+    return FACTOR * x
+"""
+KERNEL = """
+from helpers import scaled
+from optest_kernels.backends import cpu
+
+@cpu.kernel
+def scale(start, stop, x):
+    x[0] = scaled(x[0])
+"""
+CALL = """
+from kernel import scale
+x = np.ones(1, "{dtype}")
+scale.run(1, 1, x)
+print("result", int(x[0]))
+"""
+
+
+class TestDiskCache:
+    @pytest.fixture
+    def call(self, tmp_path, monkeypatch):
+        monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+        (tmp_path / "helpers.py").write_text(HELPER.format(factor=2))
+        (tmp_path / "kernel.py").write_text(KERNEL)
+        quiet = {"NUMBA_DEBUG_CACHE": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+        return lambda dtype="float32", **more: run(
+            CALL.format(dtype=dtype), tmp_path, **quiet, **more
+        )
+
+    def test_code_is_reused_until_a_helper_changes(self, call, tmp_path):
+        assert "result 2" in call()
+        assert "saved" not in call()
+        (tmp_path / "helpers.py").write_text(HELPER.format(factor=3))
+        assert "result 3" in call()
+        assert len(list(tmp_path.glob("__pycache__/*.nbc"))) == 1
+
+    def test_specialisations_share_no_file_and_survive_a_torn_one(self, call, tmp_path):
+        call("float32"), call("int32")
+        first, second = tmp_path.glob("__pycache__/*.nbi")
+        first.write_bytes(b"")
+        second.write_bytes(second.read_bytes()[:20])
+        assert "result 2" in call()
+
+    @on_linux
+    def test_where_the_folder_cannot_be_written(self, call, tmp_path):
+        (tmp_path / "__pycache__").touch()  # a file in the way stops even root
+        assert "result 2" in call(XDG_CACHE_HOME=str(tmp_path / "user"))
+        assert list(tmp_path.glob("user/**/*.nbc"))
+        assert "result 2" in call(XDG_CACHE_HOME=str(tmp_path / "kernel.py"))
