@@ -19,7 +19,7 @@ template <typename In, typename Out> struct SumJob {
 };
 
 template <typename In, typename Out, int Width>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, kResidentTeamBlocks)
     sum(const In* __restrict__ x, Out* __restrict__ out, i64 divisor, REDUCTION_PARAMETERS) {
   reduce<Width>(SumJob<In, Out>{x, out, divisor}, REDUCTION_ARGUMENTS);
 }

@@ -54,7 +54,7 @@ template <typename T> struct MomentsJob {
 };
 
 template <typename T, int Width>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, kResidentTeamBlocks)
     moments(const T* __restrict__ x, const double* estimates, double* statistics, Layout layout,
             REDUCTION_PARAMETERS) {
   reduce<Width>(MomentsJob<T>{x, estimates, statistics, layout}, REDUCTION_ARGUMENTS);
@@ -171,7 +171,7 @@ template <typename T> struct GradientJob {
 };
 
 template <typename T, int Width>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, kResidentTeamBlocks)
     parameter_grads(const T* __restrict__ dy, const T* __restrict__ x, Wide<T>* dscale,
                     Wide<T>* dbias, CHANNEL_PARAMETERS(Wide<T>), REDUCTION_PARAMETERS) {
   const GradientJob<T> job{dy, x, dscale, dbias, {CHANNEL_ARGUMENTS}, layout.per_channel};

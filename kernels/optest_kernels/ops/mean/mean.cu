@@ -49,7 +49,7 @@ template <typename T> struct IntegerMeanJob {
 };
 
 template <typename T, int Width>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, kResidentTeamBlocks)
     integer_mean(const T* __restrict__ x, T* __restrict__ out, i64 count, REDUCTION_PARAMETERS) {
   reduce<Width>(IntegerMeanJob<T>{x, out, count}, REDUCTION_ARGUMENTS);
 }

@@ -171,7 +171,7 @@ __global__ void __launch_bounds__(kBlock, kResidentBlocks<T>)
 
 // Large windows: a team for each output.
 template <typename T>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, kResidentTeamBlocks)
     large_average(const T* __restrict__ x, T* __restrict__ out, Pooling pool) {
   const Team team(pool.channel_packs.value == 1);
   team.each_line(pool.packs, [&](i64 index, bool active) {
@@ -199,7 +199,7 @@ template <typename Float> struct Candidate {
 
 // Writes the maxima, or for the gradient, where in x they are.
 template <typename T>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, kResidentTeamBlocks)
     large_max(const T* __restrict__ x, T* out, i64* winners, Pooling pool) {
   using Best = Candidate<Wide<T>>;
   const Team team(pool.channel_packs.value == 1);

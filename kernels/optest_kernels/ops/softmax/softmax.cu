@@ -94,7 +94,7 @@ template <typename T> struct Labels {
 };
 
 template <typename T, int Width>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, kResidentTeamBlocks)
     softmax(const T* __restrict__ x, T* __restrict__ out, Lines lines) {
   each_line<Width>(lines, [&](const Line<Width>& line, bool) {
     const auto p = distribution(line, x);
@@ -106,7 +106,7 @@ __global__ void __launch_bounds__(kBlock)
 
 // dx = p * (dy - the mean of dy under p)
 template <typename T, int Width>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, kResidentTeamBlocks)
     softmax_grad(const T* __restrict__ dy, const T* __restrict__ x, T* __restrict__ dx,
                  Lines lines) {
   each_line<Width>(lines, [&](const Line<Width>& line, bool) {
@@ -127,7 +127,7 @@ __global__ void __launch_bounds__(kBlock)
 }
 
 template <typename T, int Width>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, kResidentTeamBlocks)
     cross_entropy(const T* __restrict__ x, const T* soft, const i64* classes, i64 ignore_index,
                   T* __restrict__ out, T* __restrict__ loss, Lines lines) {
   each_line<Width>(lines, [&](const Line<Width>& line, bool active) {
@@ -151,7 +151,7 @@ __global__ void __launch_bounds__(kBlock)
 
 // dx = dloss * (p * the sum of the labels - label)
 template <typename T, int Width>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, kResidentTeamBlocks)
     cross_entropy_grad(const T* __restrict__ x, const T* soft, const i64* classes, i64 ignore_index,
                        const T* __restrict__ dloss, T* __restrict__ dx, Lines lines) {
   each_line<Width>(lines, [&](const Line<Width>& line, bool) {

@@ -7,6 +7,8 @@
 
 constexpr int kWarp = 32;
 constexpr unsigned kWholeWarp = 0xffffffffu;
+// Blocks to fit on a multiprocessor. Left to choose, the compiler spills registers to fit more.
+constexpr int kResidentTeamBlocks = 2;
 
 // `value` as the thread `distance` away holds it. The whole block must call this.
 template <typename Value> DEVICE Value exchange(const Value& value, int distance) {
