@@ -41,7 +41,9 @@ class Comparison:
     ignored: NDArray | bool = False
 
     @classmethod
-    def of(cls, actual: NDArray, expected: NDArray, ignored: NDArray | bool) -> "Comparison":
+    def of(
+        cls, actual: NDArray, expected: NDArray, ignored: NDArray | bool = False
+    ) -> "Comparison":
         dtype = actual.dtype
         if not is_floating(dtype) and not is_wide(expected):
             return cls(widen(actual), expected, expected, dtype, ignored)
@@ -84,17 +86,13 @@ class Comparison:
         shares = np.where(np.isnan(shares), np.inf, shares)
         return Verdict(float(shares.max(initial=0)), np.asarray(limit), np.asarray(shares > 1))
 
-    @staticmethod
-    def jump_limit(jumps: NDArray | float) -> NDArray:
-        return np.asarray(JUMP_MARGIN * jumps)
-
     def against(self, noise: Noise, lenient: bool, jumps: NDArray | float = 0.0) -> Verdict:
         """The element test; then, unless `lenient`, the tests that pool the elements."""
         spacing = ulp(finite_or_zero(self.expected), self.dtype)
         limit = spacing / 2 + ELEMENT_LIMIT * (PROBE_LENIENCY if lenient else 1) * noise.total
         if lenient and is_floating(self.dtype):  # flushing to zero is tolerated
             limit = limit + spacing / 2 + grid(self.dtype).smallest_normal
-        verdict = self.within(limit + self.jump_limit(jumps))
+        verdict = self.within(limit + JUMP_MARGIN * jumps)
         if lenient or not verdict.passed:
             return verdict
         pooled = np.isfinite(self.ideal) & np.isfinite(self.actual) & (jumps == 0)

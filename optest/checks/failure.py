@@ -7,6 +7,8 @@ from optest_kernels.core.dtypes import DType
 
 from .rounding import NDArray
 
+NAN_HINT = "If NaN and infinity need not propagate, declare nan='unspecified'"
+
 
 @dataclass(frozen=True, eq=False)
 class Mismatch:

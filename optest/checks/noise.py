@@ -18,6 +18,7 @@ BASE_GROWTH = 32.0
 ELEMENT_LIMIT = 8.0  # deviations for one value: never reached by chance
 RMS_LIMIT = 1.5  # deviations for the root mean square of many
 PROBE_LENIENCY = 4.0  # probes look for gross faults, on inputs that strain the model
+PROBE_LIMIT = PROBE_LENIENCY * ELEMENT_LIMIT
 # Roundoffs by which every call may err the same way: a rounded constant, and a little more.
 PERSISTENT_BIAS = 1.25
 # A pole or a jump at a few elements may lift the floor of the others by no more than this.
@@ -52,6 +53,11 @@ class Precision:
         underflow = grid(declared or (FLOAT64 if summation < single else FLOAT32)).smallest
         slack, arithmetic = contract.slack, min(summation, single)
         return cls(slack * intermediate, slack * arithmetic, slack * summation, underflow)
+
+    @property
+    def coarsest(self) -> float:
+        """The relative error that any one intermediate may carry."""
+        return max(self.intermediate, self.accumulated())
 
     def is_full_for(self, dtype: DType) -> bool:
         """Whether a result of this dtype has no excuse for its last bits."""

@@ -13,6 +13,7 @@ from .statistics import finite_or_zero, rms
 
 NUDGE = 2.0**-20  # relative: linear for any reference, and far above float64's own noise
 SAMPLES = 6  # independent nudges; fewer leave some of many outputs with almost no response
+FEW_SAMPLES = 16  # for fewer outputs than this, which have no neighbours to floor a low draw
 CUTS = 2  # looks at the partial sums
 FAN_OUT_TRIES = 2
 FAN_OUT_NUDGE = 2.0**-10
@@ -48,7 +49,9 @@ class Sensitivity:
     def scales(self, terms: list[dict[int, float]], precisions: list[Precision]) -> list[Scale]:
         local = [np.zeros(r.shape) for r in self._outputs]
         partial = [np.zeros(r.shape) for r in self._outputs]
-        for _ in range(SAMPLES if self._floating else 0):
+        few = min(r.size for r in self._outputs) < FEW_SAMPLES
+        samples = FEW_SAMPLES if few else SAMPLES
+        for _ in range(samples if self._floating else 0):
             response = self._response(self._floating, self._unit_noise)
             local = list(map(np.hypot, local, response))
         for cut in range(CUTS * len(self._floating)):
@@ -58,7 +61,7 @@ class Sensitivity:
         scales = []
         for k, output in enumerate(self._outputs):
             rough = rough_scale(output)
-            own = np.maximum(rough.local, local[k] / SAMPLES**0.5)
+            own = np.maximum(rough.local, local[k] / samples**0.5)
             growth = self._growth(terms[k], precisions[k])
             scales.append(Scale(own, np.maximum(own, partial[k]), rough.size, growth))
         return scales

@@ -3,6 +3,7 @@
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -106,13 +107,13 @@ class Session(ABC, Generic[AnyTrial]):
             )
         return operands
 
-    @staticmethod
-    def require_one_per_output(dtypes: tuple[DType, ...], count: int) -> None:
-        if len(dtypes) != count:
-            raise ValueError(
-                f"out_dtype names {len(dtypes)} dtype(s), but the reference returns {count}"
-                " output(s)"
-            )
+    @contextmanager
+    def other_poison(self) -> Iterator[None]:
+        self.poison = 1
+        try:
+            yield
+        finally:
+            self.poison = 0
 
     def run(self, trial: AnyTrial, buffers: Sequence[Buffer] | None = None) -> Arrays:
         """Copies of the results, which the kernel's next call cannot touch."""
@@ -150,6 +151,13 @@ class Session(ABC, Generic[AnyTrial]):
             high = grid(FLOAT16).largest
         size = np.abs(answer if is_wide(answer) else answer * 1.0)
         return np.asarray(size <= min(HEADROOM * high, LARGEST_ANSWER))
+
+
+def require_one_per_output(dtypes: tuple[DType, ...], count: int) -> None:
+    if len(dtypes) != count:
+        raise ValueError(
+            f"out_dtype names {len(dtypes)} dtype(s), but the reference returns {count} output(s)"
+        )
 
 
 def as_results(returned: Any, names: Iterable[str]) -> Arrays:

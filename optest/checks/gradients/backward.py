@@ -8,13 +8,13 @@ import numpy as np
 from optest_kernels.core.dtypes import DType, is_floating
 
 from ..buffers import Buffer, bits
-from ..failure import CheckFailure, MalformedGradients
+from ..failure import NAN_HINT, CheckFailure, MalformedGradients
 from ..operands import Operand
 from ..oracle import Arrays, as_tuple, is_wide, replaced
 from ..result import Result
 from ..rounding import NDArray, round_to, widen
 from ..running import run_check
-from ..session import Session, as_results
+from ..session import Session, as_results, require_one_per_output
 from ..statistics import signed_weights
 from ..subject import Subject
 from ..wording import index_of
@@ -196,7 +196,7 @@ class Backward(Session[Pullback]):
                 raise CheckFailure(
                     f"{name}: {np.count_nonzero(lost)} of {lost.size} elements are finite, though"
                     f" they depend on a grad_out that is not; the first is at index {index}",
-                    ["If NaN and infinity need not propagate, declare nan='unspecified'"],
+                    [NAN_HINT],
                 )
 
     def _flat(self, outputs: Arrays) -> NDArray:
@@ -213,7 +213,7 @@ class Backward(Session[Pullback]):
         declared = tuple(dtypes) if dtypes else self.contract.out_dtype or floating[0]
         if not isinstance(declared, tuple):
             declared = (declared,) * len(self._outputs)
-        self.require_one_per_output(declared, len(self._outputs))
+        require_one_per_output(declared, len(self._outputs))
         seeds = []
         for r, dtype, live in zip(self._outputs, declared, self._live, strict=True):
             weights = signed_weights(self.rng, r.shape) * live

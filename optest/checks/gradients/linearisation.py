@@ -4,16 +4,17 @@ The model starts cheap and narrow. It is completed, a step at a time, only while
 it, so a correct kernel usually costs two reference calls for each direction.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from optest_kernels.core.dtypes import FLOAT64, DType, Shape, is_floating
+from optest_kernels.core.dtypes import DType, Shape, is_floating
 
 from ..comparison import COHERENT_DEVIATIONS
-from ..noise import DEVIATION, PERSISTENT_BIAS, PROBE_LENIENCY, Precision, growth_of
+from ..noise import DEVIATION, PERSISTENT_BIAS, Precision, growth_of
 from ..oracle import Arrays
 from ..rounding import NDArray, grid, widen
 from ..statistics import finite_or_zero, peak, quantile, rms
@@ -21,11 +22,12 @@ from ..subject import Subject
 from .groups import Groups, find_groups
 from .locating import gradient_failure, non_finite_failure
 from .projection import GradientModel, Residuals, is_flat
-from .slopes import KINK, FlatReference, Point, Slope
+from .slopes import KINK, STEP, FlatReference, Point, Slope
 
 OVERFLOW_HEADROOM = 16.0  # a gradient this near the dtype's limit may overflow on its way
 RESOLVED = 2.0**14  # beyond this enlargement, one step may span a feature of the given inputs' size
 COARSE = 0.25  # of the given inputs' size: one rounding then spans such a feature
+SCORE_SIZE = 16.0  # the largest attention score that unit inputs give
 FLOOR_REACH = 16.0  # inputs this many times larger than the given ones lower a gradient's floor
 
 
@@ -74,14 +76,17 @@ class Linearisation:
 
     @cached_property
     def point(self) -> Point:
-        precise = (
-            self._given is None
-            and self.setting.precision.summation < grid(FLOAT64).roundoff * 2**10
+        given, precision = self._given, self.setting.precision
+        point = Point(
+            self.setting.reference,
+            tuple(map(widen, self.inputs)),
+            self._outputs,
+            self._rng,
+            precise=given is None and precision.coarsest < STEP,
+            coarse=max(self._enlargement) * precision.intermediate > COARSE,
+            usual_output=rms(finite_or_zero(given.point.outputs)) if given else 0.0,
         )
-        coarse = max(self._enlargement) * self.setting.precision.intermediate > COARSE
-        inputs = tuple(map(widen, self.inputs))
-        point = Point(self.setting.reference, inputs, self._outputs, self._rng, precise, coarse)
-        point.explore(self._positions, bool(self._given and self._given.point.keeps_ties))
+        point.explore(self._positions, bool(given and given.point.keeps_ties))
         return point
 
     @cached_property
@@ -120,31 +125,17 @@ class Linearisation:
         """Along a gradient's own direction, a wrong scale adds up where random errors do not."""
         drifts = {}
         for position, result in zip(self.setting.wrt, results, strict=True):
-            gradient = widen(result).ravel()
-            gradient = finite_or_zero(gradient) * (
-                np.abs(gradient) > grid(result.dtype).smallest_normal
-            )
-            if not gradient.any():
-                continue
-            direction = np.clip(gradient / rms(gradient), -1, 1) * self.point.weights(position)
-            slope = self.point.along(position, self.point.evened(position, direction))
-            model = self.model(position)
-            found = model.residuals(slope, seed, gradient)
-            usable = np.isfinite(found.leeway)
-            if (size := found.found[usable].sum()) > 0:
-                error = (found.found - found.expected)[usable].sum() / size
-                unknown = found.leeway[usable].sum() + np.abs(seed) @ slope.fuzz
-                drifts[position] = (
-                    error,
-                    self._persistent(position, seed, gradient) + unknown / size,
-                )
+            gradient = finite_or_zero(widen(result).ravel())
+            gradient *= np.abs(gradient) > grid(result.dtype).smallest_normal
+            if gradient.any() and (drift := self._drift(position, seed, gradient)):
+                drifts[position] = drift
         return drifts
 
     def blind_spots(self, seed: NDArray) -> Iterator[tuple[int, bool]]:
         """Inputs for which a gradient of zeros would pass, and whether the reference is flat."""
         for position, first in self.slopes.items():
             zeros = np.zeros(first.direction.size)
-            found = self._project(position, seed, zeros, 1.0, None)
+            found = self._project(position, seed, zeros, False, None)
             if self._outputs.size and all(each.share(pooled=True) <= 1 for each in found):
                 yield position, is_flat(self.point, first)
 
@@ -180,9 +171,7 @@ class Linearisation:
             usable, used = self._finite_part(position, seed, gradient, lenient)
             if not self.is_resolved or (self._given and used[self.point.singular].any()):
                 return []  # an output with no derivative may reach any group; see off_kinks
-            found = self._project(
-                position, used, usable, PROBE_LENIENCY if lenient else 1, directions
-            )
+            found = self._project(position, used, usable, lenient, directions)
             worst = max(found, key=lambda each: each.share(pooled=not lenient))
             if worst.share(pooled=not lenient) <= 1:
                 return found
@@ -205,7 +194,7 @@ class Linearisation:
         position: int,
         seed: NDArray,
         gradient: NDArray,
-        leniency: float,
+        lenient: bool,
         directions: list[NDArray] | None,
     ) -> list[Residuals]:
         point, model = self.point, self.model(position)
@@ -213,7 +202,7 @@ class Linearisation:
             slopes = [slope for slope in point.slopes if slope.position == position]
         else:
             slopes = [point.along(position, point.evened(position, v)) for v in directions]
-        return [model.residuals(slope, seed, gradient, leniency) for slope in slopes]
+        return [model.residuals(slope, seed, gradient, lenient) for slope in slopes]
 
     def _finite_part(
         self, position: int, seed: NDArray, gradient: NDArray, lenient: bool
@@ -266,19 +255,21 @@ class Linearisation:
             self.groups[i] = find_groups(self.point, slope, shapes, self._rng, axes)
 
     def _find_near_kinks(self) -> None:
-        point, precision = self.point, self.setting.precision
-        roundoff = max(precision.intermediate, precision.accumulated())
+        point, roundoff = self.point, self.setting.precision.coarsest
         point.find_near_kinks(roundoff)
         if point.should_keep_ties():
             point.explore(self._positions, keep_ties=True)
             point.find_near_kinks(roundoff)
 
     def _growth(self, position: int) -> float:
-        """A backward kernel sums grad_out, which a probe may make constant, and repeats the sums
-        of the forward one."""
+        """A backward kernel sums grad_out, and repeats the sums of the forward one."""
         groups, precision = self.groups[position], self.setting.precision
         recomputed = growth_of(groups.inputs_each, self.point.inputs[position], precision)
-        return max(recomputed, groups.outputs_each**0.5)
+        # It may also recompute exp(score - saved maximum), whose error grows with the score even
+        # where the reference has saturated.
+        scores = math.prod(max(1, factor) for factor in self._enlargement) - 1
+        exponents = SCORE_SIZE * scores * precision.arithmetic / precision.summation
+        return float(max(recomputed, groups.outputs_each**0.5) + exponents)
 
     def _floor(self, position: int) -> float:
         """A probe's allowance is no lower than the one that the given inputs earn.
@@ -295,9 +286,9 @@ class Linearisation:
         growth = dict(enumerate(self._enlargement))
         own = growth.pop(position)
         now, before = (quantile(np.abs(each.slopes[position].value)) for each in (self, given))
-        if now * FLOOR_REACH > before > 0:
+        if before / FLOOR_REACH < now < before * FLOOR_REACH:
             return float(earned * FLOOR_REACH / max(own, FLOOR_REACH))
-        return float(earned * max([1, *growth.values()]))
+        return float(earned * math.prod(max(1, factor) for factor in growth.values()))
 
     @cached_property
     def _sizes(self) -> list[float]:
@@ -308,6 +299,17 @@ class Linearisation:
         """By input: its size over that of the given one."""
         pairs = zip(self._sizes, (self._given or self)._sizes, strict=True)
         return [new / old if old else 1.0 for new, old in pairs]
+
+    def _drift(self, position: int, seed: NDArray, gradient: NDArray) -> tuple[float, float] | None:
+        direction = np.clip(gradient / rms(gradient), -1, 1) * self.point.weights(position)
+        slope = self.point.along(position, self.point.evened(position, direction))
+        residuals = self.model(position).residuals(slope, seed, gradient)
+        usable = np.isfinite(residuals.leeway)
+        found, expected = residuals.found[usable].sum(), residuals.expected[usable].sum()
+        if not found > 0:
+            return None
+        unknown = (residuals.leeway[usable].sum() + np.abs(seed) @ slope.fuzz) / found
+        return 1 - expected / found, self._persistent(position, seed, gradient) + unknown
 
     def _persistent(self, position: int, seed: NDArray, gradient: NDArray) -> float:
         """The relative error that every draw may share."""

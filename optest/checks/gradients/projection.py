@@ -7,7 +7,7 @@ import numpy as np
 from optest_kernels.core.dtypes import DType
 
 from ..comparison import rms_limit
-from ..noise import DEVIATION, ELEMENT_LIMIT, Precision
+from ..noise import DEVIATION, ELEMENT_LIMIT, PROBE_LENIENCY, PROBE_LIMIT, Precision
 from ..rounding import NDArray, grid
 from ..statistics import finite_or_zero, peak, quantile, rms
 from ..subject import HandSet
@@ -17,7 +17,7 @@ from .slopes import Point, Slope
 FLAT = 16.0  # slopes within this many times their own fuzz are taken for zero
 NEGLIGIBLE = 2.0**-12  # of another slope; the noise of an ill-conditioned reference stays below
 OUTLIER = 4.0  # times the ninth decile
-SAVED_OUTPUT_CAP = 2.0  # times the steepest slope
+SAVED_OUTPUT_CAP = 2.0  # times the steepest slope, or the typical conditioning
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class GradientModel:
     span: NDArray  # by group: the squared length of that direction
     floor: float  # the least deviation of an element, for a grad_out of unit size
     underflow: float
+    serial_drift: float  # the worst relative error of a serial sum over one group of grad_out
     tolerance: HandSet | None
 
     @classmethod
@@ -87,9 +88,9 @@ class GradientModel:
         underflow = max(grid(dtype).smallest, precision.underflow) * max(
             1, size / ELEMENT_LIMIT / 2
         )
-        return cls(
-            groups, dtype, relative, steepness, instability, span, floor, underflow, tolerance
-        )
+        drift = precision.summation * groups.outputs_each / 2
+        arrays = steepness, instability, span
+        return cls(groups, dtype, relative, *arrays, floor, underflow, drift, tolerance)
 
     def element_variance(self, seed: NDArray) -> NDArray:
         """By group: the variance of a typical element of the gradient."""
@@ -97,31 +98,39 @@ class GradientModel:
         return finite_or_zero(self.groups.sum_outputs(seed**2 * terms) / self.span)
 
     def residuals(
-        self, slope: Slope, seed: NDArray, gradient: NDArray, leniency: float = 1.0
+        self, slope: Slope, seed: NDArray, gradient: NDArray, lenient: bool = False
     ) -> Residuals:
         """`seed` and `gradient` are flat and widened."""
         inputs, outputs = self.groups.sum_inputs, self.groups.sum_outputs
         terms, power = gradient * slope.direction, seed**2
-        own, span = inputs(terms**2), inputs(slope.direction**2)
-        share = finite_or_zero(span / self.span)  # a direction may cover few of the elements
-        kinked = bool(slope.kink.any())
-        smooth_gap = np.where(slope.kink, 0, slope.gap) if kinked else slope.gap
-        leeway = outputs(np.abs(seed) * slope.gap * slope.kink) if kinked else np.zeros(own.shape)
-        variance = outputs(power * (slope.fuzz**2 + smooth_gap**2))
+        variance = outputs(power * slope.variance)
+        leeway = np.zeros(variance.shape)
+        if slope.kink.any():
+            leeway = outputs(np.abs(seed) * slope.gap * slope.kink)
+            leeway[outputs(power * slope.singular) > 0] = np.inf
         if self.tolerance:
             typical = np.maximum(np.abs(gradient), np.abs(gradient).mean())
             granted = self.tolerance.atol + self.tolerance.relative * typical
-            leeway = leeway + inputs(granted * np.abs(slope.direction))
+            leeway += inputs(granted * np.abs(slope.direction))
         else:
-            least = self.underflow if leniency == 1 else grid(self.dtype).smallest_normal / 32
-            variance += own * grid(self.dtype).roundoff ** 2 / 3  # of rounding the gradient itself
-            variance += self.relative**2 * np.maximum(own, share * outputs(power * self.steepness))
-            variance += share * outputs(power * self.instability)
-            variance += span * (max(least, self.underflow) ** 2 + (self.floor * rms(seed)) ** 2)
-        if slope.singular.any():
-            leeway = np.where(outputs(power * slope.singular) > 0, np.inf, leeway)
-        deviation = leniency * np.sqrt(variance)
+            variance += self._rounding(slope, power, inputs(terms**2), lenient)
+        deviation = np.sqrt(variance) * (PROBE_LENIENCY if lenient else 1)
         return Residuals(slope, inputs(terms), outputs(seed * slope.value), deviation, leeway)
+
+    def _rounding(self, slope: Slope, power: NDArray, own: NDArray, lenient: bool) -> NDArray:
+        """By group: the variance due to the kernel. `power` is the square of grad_out, and `own`
+        the sum of the squared terms of <gradient, v>."""
+        outputs, least = self.groups.sum_outputs, self.underflow
+        span = self.groups.sum_inputs(slope.direction**2)
+        share = finite_or_zero(span / self.span)  # a direction may cover few of the elements
+        variance = own * grid(self.dtype).roundoff ** 2 / 3  # of rounding the gradient itself
+        variance += self.relative**2 * np.maximum(own, share * outputs(power * self.steepness))
+        variance += share * outputs(power * self.instability)
+        if lenient:  # flushing to zero is tolerated, and so is the drift of a constant grad_out
+            least = max(least, grid(self.dtype).smallest_normal / PROBE_LIMIT)
+            variance += own * (self.serial_drift / PROBE_LIMIT) ** 2
+        floor = self.floor**2 * power.sum() / max(power.size, 1)
+        return np.asarray(variance + span * (least**2 + floor))
 
 
 def _typical(slope: Slope) -> float:
@@ -172,4 +181,4 @@ def _saved_output(point: Point, slope: Slope, curve: NDArray) -> NDArray:
     """How far a slope moves per relative error in the output, from which kernels often take it."""
     bending = rms(curve) / (rms(slope.value) or np.inf) * _input_scale(point, slope)
     moved = np.abs(finite_or_zero(point.outputs)) * bending
-    return np.minimum(moved, SAVED_OUTPUT_CAP * peak(slope.value))
+    return np.minimum(moved, SAVED_OUTPUT_CAP * max(peak(slope.value), rms(curve)))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..failure import CheckFailure
-from ..noise import ELEMENT_LIMIT, PROBE_LENIENCY
+from ..noise import PROBE_LIMIT
 from ..rounding import widen
 from ..statistics import rms
 from .slopes import KINK, STEP
@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 def judge_shared_ties(session: "Backward", trial: "Pullback") -> None:
     """A shift of every input by the same amount keeps these ties, so its slope is unambiguous."""
     setting, point = trial.linearisation.setting, trial.linearisation.point
-    tied = point.kink & ~point.singular
-    if len(setting.positions) < 2 or not tied.any() or setting.subject.tolerance:
+    corners = [slope.corner for slope in trial.linearisation.slopes.values()]
+    tied = (np.sum(corners, 0) > 1) & ~point.singular
+    if not tied.any() or setting.subject.tolerance:
         return
     slope, gap = point.shifted(setting.positions)
     tied &= gap <= KINK * np.abs(slope)
@@ -31,8 +32,8 @@ def judge_shared_ties(session: "Backward", trial: "Pullback") -> None:
     gradients = [widen(result) for result in session.run(trial.with_seed(seed))]
     found, expected = sum(float(g.sum()) for g in gradients), float(seed @ np.where(tied, slope, 0))
     size = sum(float(np.abs(g).sum()) for g in gradients) + rms(seed)
-    roundoff = max(setting.precision.intermediate, setting.precision.accumulated(), STEP)
-    limit = PROBE_LENIENCY * ELEMENT_LIMIT * roundoff * size + float(seed @ np.where(tied, gap, 0))
+    roundoff = max(setting.precision.coarsest, STEP)
+    limit = PROBE_LIMIT * roundoff * size + float(seed @ np.where(tied, gap, 0))
     if abs(found - expected) > limit:
         raise CheckFailure(
             f"{' and '.join(session.names)}: at {np.count_nonzero(tied)} outputs where the inputs"

@@ -42,6 +42,16 @@ class Slope:
     singular: NDArray  # bool: there is no finite derivative
 
     @property
+    def corner(self) -> NDArray:
+        """The kinks that lie at the point itself, not merely within a rounding of it."""
+        return np.asarray(self.kink & (np.abs(self.forward - self.value) > self.gap / 8))
+
+    @property
+    def variance(self) -> NDArray:
+        """Of `value`, where there is no kink. One too slight to tell from a curve is in `gap`."""
+        return np.asarray(self.fuzz**2 + (self.gap * ~self.kink) ** 2)
+
+    @property
     def steepness(self) -> float:
         """A typical slope, per unit of the input."""
         return rms(self.value) / (rms(self.direction) or np.inf)
@@ -58,11 +68,14 @@ class Point:
         rng: np.random.Generator,
         precise: bool = False,
         coarse: bool = False,
+        usual_output: float = 0.0,
     ) -> None:
         """`precise` spends more calls, for a float64 kernel. `coarse` says that the inputs are so
-        large that a kernel which rounds its output cannot resolve their ties: none is judged."""
+        large that a kernel which rounds its output cannot resolve their ties: none is judged.
+        The reference may cancel terms as large as its `usual_output`, as exp(x) - 1 does."""
         self._reference, self.inputs, self.outputs = reference, inputs, outputs
         self._rng, self._precise, self._coarse = rng, precise, coarse
+        self._usual_output = usual_output
         self.slopes: list[Slope] = []
         self.curves: dict[int, NDArray] = {}  # by input: change of slope per relative input error
         self.untied: dict[int, NDArray] = {}  # by input: a slope that does not keep ties
@@ -200,8 +213,9 @@ class Point:
                 drift = np.maximum(np.abs(up), np.abs(down))
                 fuzz = self._fuzz(slope.position, slope.value, STEP)
                 smooth = drift / 4 + reach * rms(slope.value) / 2 + 4 * fuzz
-                self._widen(slope, np.abs(up + down) > smooth, drift)
-                curve = np.where(slope.kink, 0, np.abs(up - down) / (4 * reach))
+                crossed = np.abs(up + down) > smooth
+                self._widen(slope, crossed, drift)
+                curve = np.where(crossed, 0, np.abs(up - down) / (4 * reach))
                 self.curves[slope.position] = np.maximum(self.curves[slope.position], curve)
 
     def _stencil(self, position: int, direction: NDArray, step: float) -> Arrays:
@@ -217,7 +231,8 @@ class Point:
     def _fuzz(self, position: int, value: NDArray, step: float) -> NDArray:
         weights = self.weights(position)
         offset = rms(finite_or_zero(self.inputs[position])) / (rms(weights) or 1)
-        size = REFERENCE_ROUNDINGS * self.output_size + offset * rms(finite_or_zero(value))
+        size = REFERENCE_ROUNDINGS * np.maximum(self.output_size, self._usual_output)
+        size += offset * rms(finite_or_zero(value))
         return np.asarray(size * grid(FLOAT64).roundoff / step)
 
     def _drift(self, slope: Slope, at: "Point") -> NDArray:

@@ -120,8 +120,5 @@ def read_only(session: Session[Any]) -> None:
 @probe("poison", Family.MEMORY, "an `out` that is read before it is written, or not written")
 def poison(session: Session[Any]) -> None:
     if session.subject.takes_out and not session.backward:
-        session.poison = 1
-        try:
+        with session.other_poison():
             _try_layout(session, session.given, session.baseline, {}, "huge values left in `out`")
-        finally:
-            session.poison = 0

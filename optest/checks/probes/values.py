@@ -5,6 +5,7 @@ fits the dtype, is the one that runs.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from enum import Enum, auto
 from itertools import combinations
 from typing import Any, TypeAlias
 
@@ -40,20 +41,29 @@ MIDPOINT_CALLS = 16
 INT64_LIMIT = 2**63 - 1
 
 
-def value_probe(
-    name: str, exposes: str, *, together: bool = False, backward: bool = True
-) -> Callable[[Candidates], Candidates]:
-    """`together` adds a call with every operand changed, as the terms of a dot product need."""
+class Together(Enum):
+    """The operands that a further call changes all at once."""
 
+    NONE = auto()
+    INPUTS = auto()
+    ALL = auto()  # grad_out too, as the terms of a backward kernel's sums need
+
+
+def value_probe(
+    name: str, exposes: str, together: Together = Together.NONE, *, backward: bool = True
+) -> Callable[[Candidates], Candidates]:
     def register(candidates: Candidates) -> Candidates:
         @probe(name, Family.VALUES, exposes)
         def run(session: Session[Any]) -> None:
             if session.backward and not backward:
                 return
-            operands = [o for o in session.operands if o.floating and o.given.size]
-            used = {o.position: _try_each(session, o, candidates) for o in operands}
-            if together:
-                _try_together(session, {i: x for i, x in used.items() if x is not None})
+            changed = {}
+            for operand in session.operands:
+                values = _try_each(session, operand, candidates)
+                if values is not None and (together is Together.ALL or not operand.is_seed):
+                    changed[operand.position] = values
+            if together is not Together.NONE:
+                _try_together(session, changed)
 
         return candidates
 
@@ -61,6 +71,8 @@ def value_probe(
 
 
 def _try_each(session: Session[Any], operand: Operand, candidates: Candidates) -> NDArray | None:
+    if not operand.floating or not operand.given.size:
+        return None
     values = candidates(operand, operand.values(session.rng), session.rng)
     return try_first(session, operand, map(operand.stored, values))
 
@@ -69,7 +81,7 @@ def _try_together(session: Session[Any], changed: dict[int, NDArray]) -> None:
     # Products of several huge values overflow any float32 kernel, and sooner its derivative.
     limit = HUNDREDS if session.backward else HALF_LIMIT
     modest = {i: x for i, x in changed.items() if peak(finite_or_zero(widen(x))) <= limit}
-    session.situation = "applied to every operand at once"
+    session.situation = f"applied to {' and '.join(session.operands[i].name for i in modest)}"
     arrays = tuple(modest.get(i, x) for i, x in enumerate(session.given.arrays))
     if len(modest) > 1 and (trial := session.expect(arrays)):
         session.verify(trial)
@@ -104,12 +116,12 @@ def negative(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
     yield -np.abs(values)
 
 
-@value_probe("positive", "a narrow accumulator, which stalls on sums of one sign", together=True)
+@value_probe("positive", "a narrow accumulator, which stalls on sums of one sign", Together.ALL)
 def positive(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
     yield np.abs(values)
 
 
-@value_probe("constant", "a stalled sum, or a division by a spread of zero", together=True)
+@value_probe("constant", "a stalled sum, or a division by a spread of zero", Together.ALL)
 def constant(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
     for size in rms(values), rms(values) * SMALL_FACTOR:
         yield np.full(values.shape, size if operand.bounds[1] > 0 else -size)
@@ -120,7 +132,7 @@ def zeros(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
     yield np.zeros(values.shape)
 
 
-@value_probe("ties", "a tie or an exact zero that is counted twice, or not at all", together=True)
+@value_probe("ties", "a tie or an exact zero that is counted twice, or not at all", Together.INPUTS)
 def ties(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
     step = 2.0 ** np.round(np.log2(rms(values) / 2))
     yield np.rint(values / step) * step
@@ -132,7 +144,7 @@ def halves(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
     yield np.rint(2 * operand.scaled(values, HALVES_MAGNITUDE)) / 2
 
 
-@value_probe("small", "a misplaced or missing epsilon", together=True)
+@value_probe("small", "a misplaced or missing epsilon", Together.INPUTS)
 def small(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
     yield values * SMALL_FACTOR
 
@@ -160,7 +172,7 @@ def enlarged(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
         yield operand.scaled(spread, min(peak(spread), operand.limit))
 
 
-@value_probe("hundreds", "a square or a product that overflows float16", together=True)
+@value_probe("hundreds", "a square or a product that overflows float16", Together.INPUTS)
 def hundreds(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
     yield operand.scaled(values, min(HUNDREDS, operand.limit))
 
@@ -171,13 +183,15 @@ def large(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
         yield operand.scaled(values, size)
 
 
-@value_probe("very_negative", "a finite stand-in for -inf, or a sum that overflows", together=True)
+@value_probe(
+    "very_negative", "a finite stand-in for -inf, or a sum that overflows", Together.INPUTS
+)
 def very_negative(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
     for size in _magnitudes(operand) if operand.bounds[0] < 0 else ():
         yield operand.scaled(-np.abs(values) - peak(values), size)
 
 
-@value_probe("offset", "cancellation, as in a variance from the mean of squares", together=True)
+@value_probe("offset", "cancellation, as in a variance from the mean of squares", Together.INPUTS)
 def offset(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
     spread = 2.0 ** np.round(np.log2(values.std() or peak(values) or 1))
     # From this offset on, a mean of squares has lost the whole variance.

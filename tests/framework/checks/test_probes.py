@@ -1,6 +1,7 @@
 """Each probe catches, with no other's help, a fault that the given inputs do not show."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -320,3 +321,8 @@ def test_a_probe_keeps_the_allowance_that_the_given_inputs_earn():
 
     for dtype in FLOAT32, FLOAT16:
         optest.check(through_tanh, lambda x: 1 / (1 + np.exp(-x)), ROWS.astype(dtype))
+
+
+def test_the_manual_names_every_probe():
+    page = (Path(__file__).parents[3] / "docs" / "probes.md").read_text("utf-8")
+    assert [name for name in PROBES if f"`{name}`" not in page] == []

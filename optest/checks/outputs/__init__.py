@@ -1,0 +1,10 @@
+"""The forward check.
+
+structure   the number, shapes and dtypes of the outputs, and the buffers handed over as `out`
+judging     their values, under an error model that is completed only while they fail it
+nonfinite   the rule for planted NaNs and infinities
+"""
+
+from .forward import check_forward
+
+__all__ = ["check_forward"]

@@ -1,0 +1,151 @@
+"""The session of a forward check: its calls, and what probes may ask of them."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from optest_kernels.core.dtypes import is_floating
+
+from ..buffers import Buffer, bits, poison
+from ..comparison import Comparison, Verdict
+from ..failure import NAN_HINT, CheckFailure, Mismatch
+from ..mantissa import LOW_BITS
+from ..operands import Operand
+from ..oracle import Arrays
+from ..result import Result
+from ..rounding import NDArray, round_to
+from ..running import run_check
+from ..session import Session
+from ..subject import Subject
+from ..wording import mismatch_failure
+from .judging import Answer, Judge
+from .nonfinite import Planting
+from .structure import Structure
+
+
+def check_forward(subject: Subject, *, seed: int = 0) -> Result:
+    __tracebackhide__ = True
+    with np.errstate(all="ignore"):
+        return run_check(Forward(subject, seed))
+
+
+class Forward(Session[Answer]):
+    backward = False
+
+    def __init__(self, subject: Subject, seed: int) -> None:
+        super().__init__(subject, seed)
+        self.operands = tuple(self.input_operands(0))
+        outputs = self.oracle.on_given()
+        unspecified = self.contract.nan != "propagate"
+        ignored = [~np.isfinite(r) if unspecified else False for r in outputs]
+        self.given = Answer(subject.inputs, outputs, ignored)
+        self._structure = Structure(subject, outputs)
+        self._names, self._checked = self._structure.names, self._structure.checked
+
+    def check_given(self) -> float:
+        self.baseline = self.run(self.given)
+        dtypes = [result.dtype for result in self.baseline]
+        self._judge = Judge(self.subject, self.oracle, self.given, dtypes, self.rng)
+        self.converts = self._judge.converts
+        share = self._require_right(self.given, self.baseline, self.subject.as_probe)
+        if self.subject.takes_out and any(map(self._may_equal_poison, self._checked)):
+            with self.other_poison():
+                self._require_right(self.given, self.run(self.given), self.subject.as_probe)
+        return share
+
+    def expect(self, arrays: Arrays) -> Answer | None:
+        outputs = self.oracle.on(arrays)
+        if outputs is None or len(outputs) != len(self._names):
+            return None
+        ignored: list[NDArray | bool] = [False] * len(outputs)
+        if self.subject.exact or (self.converts and is_floating(self.baseline[0].dtype)):
+            return Answer(arrays, outputs, ignored)  # even an overflow has one right answer
+        for k in self._checked:
+            unfit, given = ~self.fitting(outputs[k], self.baseline[k].dtype), self.given.outputs[k]
+            if unfit.any():
+                # Given NaNs stay in place, and so do the outputs that they spoil.
+                if unfit.shape != given.shape or (unfit & np.isfinite(given)).any():
+                    return None
+                ignored[k] = unfit
+        return Answer(arrays, outputs, ignored)
+
+    def invoke(self, trial: Answer, buffers: Sequence[Buffer]) -> Arrays:
+        arguments = [buffer.array for buffer in buffers]
+        if not self.subject.takes_out:
+            returned = self.call(trial.arrays, buffers, *arguments)
+            return self._structure.results(returned, trial.outputs)
+        outs = self._structure.outs(trial.outputs, self.poison)
+        results = tuple(out.array for out in outs)
+        self.call(trial.arrays, buffers, *arguments, out=results if outs[1:] else results[0])
+        self._structure.require_within_bounds(outs)
+        return results
+
+    def judge(self, trial: Answer, results: Arrays) -> None:
+        self._require_right(trial, results, lenient=True)
+
+    def try_special(self, arrays: Arrays, operand: Operand) -> None:
+        if self.subject.exact:
+            if trial := self.expect(arrays):
+                self.verify(trial)
+            return
+        floating = [k for k in self._checked if is_floating(self.baseline[k].dtype)]
+        planting = Planting.of(self.oracle, self.given, arrays, operand, floating)
+        if planting is None:
+            return
+        ignored: list[NDArray | bool] = [True] * len(self._names)
+        results = self.run(Answer(arrays, planting.outputs, ignored))
+        for k in floating:
+            expected = planting.outputs[k]
+            if (lost := planting.swallowed(k, results[k])).any():
+                verdict = Verdict(np.inf, np.zeros(lost.shape), lost)
+                failure = self._failure(k, results[k], Comparison.of(results[k], expected), verdict)
+                failure.add_note(NAN_HINT)
+                raise failure
+            ignored[k] = planting.free(k, results[k]) | ~self.fitting(expected, results[k].dtype)
+        self.judge(Answer(arrays, planting.outputs, ignored), results)
+
+    def drifts(self, trial: Answer, results: Arrays) -> dict[str, tuple[float, float]]:
+        found = {self._names[k]: self._judge.drift(trial, k, results[k]) for k in self._checked}
+        return {name: drift for name, drift in found.items() if drift}
+
+    def blind_spots(self) -> Iterator[tuple[str, bool]]:
+        for k in self._checked:
+            zeros, expected = np.zeros_like(self.baseline[k]), self.given.outputs[k]
+            comparison = Comparison.of(zeros, expected, self.given.ignored[k])
+            if zeros.size and next(self._judge.verdicts(self.given, k, comparison, False)).passed:
+                yield self._names[k], not expected.any()
+
+    def _require_right(self, trial: Answer, results: Arrays, lenient: bool) -> float:
+        """Returns the share of the bound that was used."""
+        share = 0.0
+        for k in self._checked:
+            comparison = Comparison.of(results[k], trial.outputs[k], trial.ignored[k])
+            self._tally_mantissas(k, results[k], comparison)
+            if comparison.differing(self.subject.exact).any():
+                verdict = self._judge.verdict(trial, k, comparison, lenient)
+                if not verdict.passed:
+                    raise self._failure(k, results[k], comparison, verdict)
+                share = max(share, verdict.share)
+        return share
+
+    def _failure(
+        self, k: int, result: NDArray, comparison: Comparison, verdict: Verdict
+    ) -> CheckFailure:
+        unwritten = None
+        if self.subject.takes_out:
+            unwritten = np.asarray(bits(result) == bits(poison(result.dtype, self.poison)))
+        limit = np.broadcast_to(verdict.limit, result.shape)
+        values = comparison.actual, comparison.expected, limit, verdict.wrong
+        mismatch = Mismatch(self._names[k], *values, result.dtype, unwritten)
+        return mismatch_failure(mismatch, verdict.complaint)
+
+    def _may_equal_poison(self, k: int) -> bool:
+        """Whether an unwritten element could pass for a right one."""
+        expected = self.given.outputs[k]
+        return not is_floating(self.baseline[k].dtype) or bool(np.isnan(expected).any())
+
+    def _tally_mantissas(self, k: int, result: NDArray, comparison: Comparison) -> None:
+        full = self.subject.probed and self._judge.precisions[k].is_full_for(result.dtype)
+        if full and self.mantissas.wants(self._names[k]):
+            needed = bits(round_to(comparison.ideal, result.dtype)) % 2**LOW_BITS != 0
+            self.mantissas.add(self._names[k], result, needed)
