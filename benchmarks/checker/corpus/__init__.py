@@ -5,7 +5,7 @@ A fault belongs here if some values, layout or order of calls shows it at the gi
 
 from types import ModuleType
 
-from . import arithmetic, blind_one, blind_two, gradients, indexing
+from . import arithmetic, blind_one, blind_three, blind_two, gradients, indexing
 from .pair import KINDS, Pair
 
 __all__ = ["KINDS", "PAIRS", "SETS", "Pair", "pairs_in"]
@@ -19,5 +19,6 @@ SETS = {
     "by-kind": pairs_in(arithmetic, indexing, gradients),
     "blind-one": pairs_in(blind_one),
     "blind-two": pairs_in(blind_two),
+    "blind-three": pairs_in(blind_three),
 }
 PAIRS = tuple(pair for pairs in SETS.values() for pair in pairs)
