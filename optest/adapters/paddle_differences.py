@@ -47,7 +47,7 @@ _DIFFERENCES = {
             "its gradient raises where batch axes broadcast unevenly, or against a vector",
             gradients="both_broadcast vector_left vector_right",
         ),
-        _Difference(_STALLS, gradients="gradient_over_33554432_rows", dtypes="float32"),
+        _Difference(_STALLS, gradients="gradient_over_16842752_rows", dtypes="float32"),
     ],
     "pool2d": [
         _Difference(
@@ -63,7 +63,7 @@ _DIFFERENCES = {
         ),
         _Difference(
             "a maximum can skip NaN, and NaN takes no gradient",
-            outputs="nan_first max_3x3_nchw max_unequal_nhwc",
+            outputs="nan_first",
             gradients="nan_first nan_last all_nan",
         ),
         _Difference(
@@ -86,10 +86,7 @@ _DIFFERENCES = {
         _Difference(_SIXTEEN_BIT, "product_overflows sum_overflows", dtypes="float16"),
         _Difference(_SIXTEEN_BIT, "rounded_once", dtypes="bfloat16"),
     ],
-    "softmax": [
-        _Difference("shifted logits are floored at -64", "at_the_limit masked masked_*"),
-        _Difference("a NaN among the logits can be swallowed", "rows", dtypes="float32"),
-    ],
+    "softmax": [_Difference("shifted logits are floored at -64", "at_the_limit masked masked_*")],
 }
 
 
@@ -111,6 +108,9 @@ def contract(op: str, dtype: DType, *, backward: bool) -> Contract:
     """Departures that only some draws of the data show, so that no case can be expected to fail."""
     if op in ("conv2d", "matmul_v2"):
         return Contract.of(skip_probes="shapes", reason="Paddle mishandles some empty axes")
+    if op in ("pool2d", "softmax") and not backward:
+        reason = "Paddle swallows NaN at some positions, and has a finite floor"
+        return Contract.of(skip_probes=["nan", "infinity"], reason=reason)
     if op == "pool2d" and backward and dtype == FLOAT64:
         return Contract.of(compute_dtype="float32")  # an average's 1 / size is a float32
     return Contract()

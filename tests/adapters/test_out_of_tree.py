@@ -44,7 +44,7 @@ def test_an_entry_point_gives_a_place_its_marker_and_the_suite(opencl_installed)
 
 @pytest.mark.skipif(not find_spec("paddle"), reason="needs paddlepaddle")
 def test_paddle_conforms_but_for_its_known_differences():
-    selection = ["-m", "paddle and float32", "-k", "not longest and not 33554432"]
+    selection = ["-m", "paddle and float32"]
     loading = ["--load", "optest.adapters.paddle", "--optest-require=paddle"]
     matrix = python("-m", "optest", "verify", *loading, *selection)
     assert "ceil_mode keeps a last window" in matrix

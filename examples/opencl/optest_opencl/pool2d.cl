@@ -43,7 +43,8 @@ kernel void average(global void *out, global const void *x, int type, GEOMETRY) 
     for (long row = rows[at.row].start; row < rows[at.row].stop; row++)
         for (long column = columns[at.column].start; column < columns[at.column].stop; column++)
             sum += load_real(x, offset(at, row, column, height, width, inner), type);
-    store_real(out, get_global_id(0), type, sum / (rows[at.row].divisor * columns[at.column].divisor));
+    double divisor = (double)rows[at.row].divisor * columns[at.column].divisor;
+    store_real(out, get_global_id(0), type, sum / divisor);
 }
 
 // Each input element collects from the windows that hold it, so no atomics are needed.
@@ -54,12 +55,13 @@ kernel void backward(global void *grad, global const void *grad_out, int type, G
                      global const long *winners) {
     long self = get_global_id(0);
     Position at = position(self, height, width, inner);
+    long2 down = row_users[at.row], across = column_users[at.column];
     double sum = 0;
-    for (long row = row_users[at.row].x; row < row_users[at.row].y; row++)
-        for (long column = column_users[at.column].x; column < column_users[at.column].y; column++) {
+    for (long row = down.x; row < down.y; row++)
+        for (long column = across.x; column < across.y; column++) {
             long i = offset(at, row, column, out_height, out_width, inner);
             double share = load_real(grad_out, i, type);
-            if (!winners) sum += share / (rows[row].divisor * columns[column].divisor);
+            if (!winners) sum += share / ((double)rows[row].divisor * columns[column].divisor);
             else if (winners[i] == self) sum += share;
         }
     store_real(grad, self, type, sum);
