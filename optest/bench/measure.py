@@ -94,7 +94,8 @@ def measure(job: Job) -> list[Row]:
     results = next(iter(ours.values()))()
     rivals, disagreeing = _peer_calls(workload, place, [*seeds, *inputs], call.attrs, results)
     moved = sum(x.nbytes for x in (*seeds, *inputs, *results) if x is not None)
-    seconds = time_each({**ours, **rivals, _COPY: _copy_call(place, moved)}, place.synchronize)
+    contenders = {**ours, **rivals, _COPY: _copy_call(place, moved)}
+    seconds = time_each(contenders, None if place.name == "cpu" else place.synchronize)
     peer_seconds = {name: seconds[name] for name in rivals}
     return [
         Row(job, t.variant, seconds[t.variant.name], seconds[_COPY], peer_seconds, disagreeing)
