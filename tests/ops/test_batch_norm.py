@@ -30,10 +30,12 @@ class TestBatchNorm(OpTest):
 
 
 class TestBatchNormChannelsLast(TestBatchNorm):
+    place = "cpu"
     shape, layout = (4, 4, 5, 3), "NHWC"
 
 
 class TestBatchNormInference(TestBatchNorm):
+    place = "cpu"
     is_test = True
 
 

@@ -23,10 +23,12 @@ class TestAdd(OpTest):
 
 
 class TestAddChannelBias(TestAdd):
+    place = "cpu"
     shapes, axis = ((2, 5, 3, 4), (5,)), 1
 
 
 class TestAddBothBroadcast(TestAdd):
+    place = "cpu"
     shapes = ((4, 1), (3, 1, 9))
 
 

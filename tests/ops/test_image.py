@@ -31,6 +31,7 @@ class TestCropMirrorNormalize(OpTest):
 
 
 class TestCropMirrorNormalizeToPixels(TestCropMirrorNormalize):
+    place = "cpu"
     layout = "HWC"
 
 

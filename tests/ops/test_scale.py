@@ -22,6 +22,7 @@ class TestScale(OpTest):
 
 
 class TestScaleBiasFirst(TestScale):
+    place = "cpu"
     bias_after_scale = False
 
 

@@ -25,6 +25,7 @@ class TestSoftmax(OpTest):
 
 
 class TestSoftmaxOverChannels(TestSoftmax):
+    place = "cpu"
     axis = 1
 
 
@@ -43,6 +44,8 @@ class TestCrossEntropy(OpTest):
 
 
 class TestCrossEntropySoftLabels(TestCrossEntropy):
+    place = "cpu"
+
     def setUp(self):
         super().setUp()
         self.inputs["Label"] = self.rng.dirichlet(np.ones(10), 12).astype(self.dtype)

@@ -29,7 +29,7 @@ from .exponential import Exponential, lifted_exp
 # The exponentials of a strip up to this long are kept between passes, in 2 MB of float32 at most.
 # A longer one computes them again, so scratch is bounded.
 KEPT_VECTORS = 2**16
-_SHORT_SUM = 32  # vectors that are added in the data's precision before going into float64
+_SHORT_SUM = 64  # vectors that are added in the data's precision before going into float64
 
 
 class Strip(NamedTuple):
