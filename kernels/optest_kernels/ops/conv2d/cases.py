@@ -16,6 +16,7 @@ GEOMETRIES: dict[str, tuple[Shape, Shape, dict[str, Any]]] = {
     "unequal": ((2, 3, 8, 7), (5, 3, 3, 2), _UNEQUAL),
     "pointwise": ((2, 17, 3, 5), (33, 17, 1, 1), {}),
     "pointwise_strided": ((1, 16, 5, 6), (16, 16, 1, 1), {"strides": 2}),
+    "pointwise_strided_tail": ((3, 3, 12, 20), (16, 3, 1, 1), {"strides": 2}),
     "stem": ((1, 3, 13, 11), (8, 3, 7, 7), {"strides": 2, "paddings": 3}),
     "grouped": ((2, 6, 5, 6), (9, 2, 2, 3), {"groups": 3, **_UNEQUAL}),
     "depthwise": ((2, 9, 6, 7), (9, 1, 3, 3), {"groups": 9, "paddings": 1}),

@@ -34,7 +34,7 @@ class _Problem(NamedTuple):
 
 
 def scratch_per_pixel(plan: ConvPlan, backward: bool) -> int:
-    if not _prefers_blocks(plan, backward):
+    if not (_prefers_blocks(plan, backward) or _needs_planes(plan)):
         return 0
     blocked = plan.inputs_per_pixel * (plan.in_channels + _BLOCK) // max(plan.in_channels, 1)
     return blocked + plan.out_channels + _BLOCK
@@ -75,6 +75,15 @@ def _prefers_blocks(plan: ConvPlan, backward: bool) -> bool:
     return not plan.channels_last or (backward and plan.window != (1, 1) and plan.groups == 1)
 
 
+def _needs_planes(plan: ConvPlan) -> bool:
+    """oneDNN 3.2's strided 1x1 kernel overruns its scratchpad on a partial block of channels.
+
+    It does not take plain NCHW, so asking for that layout gets a sound kernel.
+    """
+    is_partial = plan.in_channels // plan.groups % _BLOCK != 0
+    return plan.window == (1, 1) and plan.strides != (1, 1) and is_partial
+
+
 @functools.lru_cache(CACHED_PLANS)
 def _describe(plan: ConvPlan, *, backward: bool) -> _Problem:
     x = Tensor.image((plan.batch, plan.in_channels, *plan.in_size), plan.channels_last)
@@ -83,7 +92,9 @@ def _describe(plan: ConvPlan, *, backward: bool) -> _Problem:
     channels = plan.out_channels // plan.groups, plan.in_channels // plan.groups
     filter = Tensor.dense((*groups, *channels, *plan.window))
     asked = x, Tensor(filter.shape), out
-    if _prefers_blocks(plan, backward):
+    if _needs_planes(plan):
+        asked = Tensor.dense(x.shape), Tensor(filter.shape), Tensor.dense(out.shape)
+    elif _prefers_blocks(plan, backward):
         asked = Tensor(x.shape), Tensor(filter.shape), Tensor(out.shape)
     gaps = plan.dilations[0] - 1, plan.dilations[1] - 1  # oneDNN counts dilation from 0
     top, bottom, left, right = plan.paddings
