@@ -1,4 +1,6 @@
-"""pool2d's backward kernels. An item is a band of the gradient.
+"""pool2d's backward kernels. An item is a band of the gradient, summed in `storage`.
+
+A maximum's winner is found again in x, as an offset from its window's corner.
 
 An addition may run past the end of a row or a pixel, within the band: its extra lanes add zero.
 """
@@ -30,7 +32,7 @@ from ...backends.cpu import (
     store,
     where,
 )
-from ...core.dtypes import INT32, INT64, Array, accumulator
+from ...core.dtypes import INT32, INT64, Array, DType, accumulator
 from .cpu_bands import Banding, close_band, divide, open_band
 from .cpu_windows import Images, images_of, longest, reduce_window, window
 from .op import Axis, PoolPlan
@@ -43,40 +45,36 @@ def unpool(plan: PoolPlan, grad_out: Array, x: Array, grad_x: Array) -> None:
 @functools.lru_cache(maxsize=256)
 def _choose(plan: PoolPlan) -> Callable[[Array, Array, Array], None]:
     images, (result,) = images_of(plan), plan.outputs
-    columns = images.columns
     banding, scratch = divide(images, result.dtype)
     dtype = scratch.dtype if scratch else accumulator(result.dtype)
-    kernel: cpu.kernel[...]
-    extra: tuple[Any, ...] = ()
-    if images.channels > 1:
-        reach = longest(images.rows) * columns.size * images.channels
-        winners = cpu.Scratch(images.channels, INT32 if reach < 2**31 else INT64)
-        kernel, extra = (
-            (_max_by_channels, (winners, cpu.Scratch(images.channels, dtype)))
-            if plan.is_max
-            else (_average_by_channels, ())
-        )
-    elif plan.is_max and images.has_small_windows:
-        kernel, extra = (
-            _max_by_columns,
-            (cpu.Scratch(columns.out, INT32), cpu.Scratch(columns.out, dtype)),
-        )
-    elif plan.is_max:
-        kernel = _max_by_window
-    else:
-        margin = columns.window + columns.stride if images.has_small_windows else 0
-        line = cpu.Scratch(columns.size + 2 * margin, dtype)
-        kernel, extra = (
-            _average_by_lines,
-            (line, cpu.Scratch(2 * columns.out + WIDE, dtype), margin),
-        )
+    kernel, extra = (_for_maximum if plan.is_max else _for_average)(images, dtype)
 
     def run(grad_out: Array, x: Array, grad_x: Array) -> None:
-        target = cpu.streamed(grad_x, grad_out, *[x] * plan.is_max)
+        target = cpu.streamed(grad_x, *((grad_out, x) if plan.is_max else (grad_out,)))
         arguments = (grad_out, x, target, scratch or grad_x, images, banding, *extra)
         kernel.run(banding.bands, images.size + result.size, *arguments)
 
     return run
+
+
+def _for_maximum(images: Images, dtype: DType) -> tuple[cpu.kernel[...], tuple[Any, ...]]:
+    """The kernel, and the arguments that it alone takes."""
+    rows, columns, channels, _, _ = images
+    if channels > 1:
+        offsets = INT32 if longest(rows) * columns.size * channels < 2**31 else INT64
+        return _max_by_channels, (cpu.Scratch(channels, offsets), cpu.Scratch(channels, dtype))
+    if images.has_small_windows:
+        return _max_by_columns, (cpu.Scratch(columns.out, INT32), cpu.Scratch(columns.out, dtype))
+    return _max_by_window, ()
+
+
+def _for_average(images: Images, dtype: DType) -> tuple[cpu.kernel[...], tuple[Any, ...]]:
+    columns = images.columns
+    if images.channels > 1:
+        return _average_by_channels, ()
+    margin = columns.window + columns.stride if images.has_small_windows else 0
+    line = cpu.Scratch(columns.size + 2 * margin, dtype)
+    return _average_by_lines, (line, cpu.Scratch(2 * columns.out + WIDE, dtype), margin)
 
 
 @cpu.helper

@@ -66,18 +66,21 @@ def _choose(plan: PoolPlan) -> Callable[[Array, Array, Array], None]:
     images, (result,) = images_of(plan), plan.outputs
     rows, columns = images.rows, images.columns
     initial = start_value(plan, result.dtype)
-    shared = (images, initial, cpu.Const(plan.is_max))
-    work, pixels = images.size + result.size, result.size // images.channels
+    kernel: cpu.kernel[...] = _by_window
+    items, settings = result.size // images.channels, [images, initial, cpu.Const(plan.is_max)]
     if images.channels > 1:
-        return lambda *arrays: _by_channels.run(pixels, work, *arrays, *shared)
-    if not images.has_small_windows:
-        return lambda *arrays: _by_window.run(pixels, work, *arrays, *shared)
-    width = min(columns.out, _TILE_ELEMENTS // columns.stride)
-    pitch = (width + WIDE) * columns.stride + columns.window  # with room to overrun
-    tile = _Tile(min(rows.out, max(_TILE_ELEMENTS // pitch, 1)), width, pitch)
-    tiles = plan.batch * plan.channels * -(-rows.out // tile.height) * -(-columns.out // width)
-    scratch = cpu.Scratch(tile.height * pitch + width, initial.dtype)
-    return lambda *arrays: _by_columns.run(tiles, work, *arrays, *shared, tile, scratch)
+        kernel = _by_channels
+    elif images.has_small_windows:
+        width = min(columns.out, _TILE_ELEMENTS // columns.stride)
+        pitch = (width + WIDE) * columns.stride + columns.window  # with room to overrun
+        height = min(rows.out, max(_TILE_ELEMENTS // pitch, 1))
+        kernel = _by_columns
+        items = plan.batch * plan.channels * -(-rows.out // height) * -(-columns.out // width)
+        settings += [
+            _Tile(height, width, pitch),
+            cpu.Scratch(height * pitch + width, initial.dtype),
+        ]
+    return lambda *arrays: kernel.run(items, images.size + result.size, *arrays, *settings)
 
 
 @cpu.helper
@@ -142,6 +145,7 @@ def _by_columns(
     rows, columns, _, size, counts_padding = images
     lines, widths = scratch, scratch + tile.height * tile.pitch
     tiles_across, tiles_down = -(-columns.out // tile.width), -(-rows.out // tile.height)
+    # Where whole-width tiles are this call's to write, a store may run on into the next row.
     end = (stop // tiles_down * rows.out + stop % tiles_down * tile.height) * columns.out
     padding, prepared = splat_wide(initial, initial), -1
     for item in range(start, stop):
