@@ -5,6 +5,7 @@ import signal
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from optest_kernels.core.cuda_launch import Dim3, Launch
 from optest_kernels.core.cuda_signature import Argument
@@ -87,7 +88,7 @@ class Scene:
         return f"{self.position()} of {self.region()[0]}"
 
     def who(self, prefix: str = "") -> str:
-        block = self.report.get(f"{prefix}block", self.report["block"])
+        block: Any = self.report.get(f"{prefix}block", self.report["block"])
         thread = self.report[f"{prefix}thread"]
         return (
             f"block {_coordinates(block, self.launch.grid)},"

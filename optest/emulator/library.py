@@ -116,7 +116,7 @@ def _build(program: Program, folder: Path) -> None:
     flags = [
         *(f"-I{include}" for include in program.include_dirs),
         *tools.kernel_flags,
-        *("-include", toolchain.precompiled_prelude(), "-fwhole-program", "-pipe"),
+        *("-include", str(toolchain.precompiled_prelude()), "-fwhole-program", "-pipe"),
         f"-fdebug-prefix-map={folder}=.",
     ]
     try:

@@ -22,7 +22,8 @@ OUTER = Struct(factor=FLOAT32, items=(INNER, 3))
 CODE = """struct Inner { int small; long long large; };
 struct Outer { float factor; Inner items[3]; };
 template <class T, bool Negate> __global__ void k(Outer o, T* out, T shift, unsigned char count) {
-  for (int i = 0; i < count; ++i) out[i] = T(o.factor) * o.items[i].small + o.items[i].large + shift;
+  for (int i = 0; i < count; ++i)
+    out[i] = T(o.factor) * o.items[i].small + o.items[i].large + shift;
   if (Negate) out[0] = -out[0];
 }"""
 

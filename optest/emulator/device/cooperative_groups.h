@@ -31,7 +31,9 @@ template <unsigned Size, class Parent = void> struct thread_block_tile {
   static unsigned ballot(int predicate) { return __ballot_sync(mask(), predicate) >> first(); }
   template <class T> static T shfl(T x, int rank) { return __shfl_sync(mask(), x, rank, Size); }
   template <class T> static T shfl_up(T x, int by) { return __shfl_up_sync(mask(), x, by, Size); }
-  template <class T> static T shfl_down(T x, int by) { return __shfl_down_sync(mask(), x, by, Size); }
+  template <class T> static T shfl_down(T x, int by) {
+    return __shfl_down_sync(mask(), x, by, Size);
+  }
   template <class T> static T shfl_xor(T x, int by) { return __shfl_xor_sync(mask(), x, by, Size); }
 
  private:
@@ -41,6 +43,8 @@ template <unsigned Size, class Parent = void> struct thread_block_tile {
 
 inline thread_block this_thread_block() { return {}; }
 template <unsigned Size> thread_block_tile<Size> tiled_partition(thread_block) { return {}; }
-template <class Group> void sync(const Group& group, int line = __builtin_LINE()) { group.sync(line); }
+template <class Group> void sync(const Group& group, int line = __builtin_LINE()) {
+  group.sync(line);
+}
 
 }  // namespace cooperative_groups

@@ -22,8 +22,8 @@ template <class T, class Update> T atomic(T* address, Kind kind, Update update) 
 
 }  // namespace optest
 
-#define OPTEST_ATOMIC_IN_SCOPE(name, Type, kind, result, ...)                            \
-  template <class T> optest::Type<T> name(T* address, __VA_ARGS__) {                     \
+#define OPTEST_ATOMIC_IN_SCOPE(name, Type, kind, result, ...)                               \
+  template <class T> optest::Type<T> name(T* address, __VA_ARGS__) {                        \
     return optest::atomic(address, optest::Kind::kind, [&](T old) -> T { return result; }); \
   }
 #define OPTEST_ATOMIC(name, ...)                    \
@@ -35,7 +35,7 @@ OPTEST_ATOMIC(atomicAdd, Addable, ATOMIC, old + value, optest::Addable<T> value)
 OPTEST_ATOMIC(atomicSub, Word, ATOMIC, old - value, optest::Word<T> value)
 OPTEST_ATOMIC(atomicMin, Bitwise, ATOMIC, min(old, value), optest::Bitwise<T> value)
 OPTEST_ATOMIC(atomicMax, Bitwise, ATOMIC, max(old, value), optest::Bitwise<T> value)
-OPTEST_ATOMIC(atomicAnd, Bitwise, ATOMIC, old & value, optest::Bitwise<T> value)
+OPTEST_ATOMIC(atomicAnd, Bitwise, ATOMIC, old& value, optest::Bitwise<T> value)
 OPTEST_ATOMIC(atomicOr, Bitwise, ATOMIC, old | value, optest::Bitwise<T> value)
 OPTEST_ATOMIC(atomicXor, Bitwise, ATOMIC, old ^ value, optest::Bitwise<T> value)
 OPTEST_ATOMIC(atomicInc, Word, ATOMIC, old >= limit ? 0 : old + 1, unsigned limit)

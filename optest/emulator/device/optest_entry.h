@@ -38,15 +38,16 @@ template <int Index, int ThreadBound, class Codes> __attribute__((flatten, used)
 
 // A kernel's __launch_bounds__, from where optest_keywords.h left it. It is 0 if there is none,
 // and for a template, of whose instances GCC reads no attributes.
-#define OPTEST_BOUND_IF(threads, ...) (__builtin_has_attribute(__VA_ARGS__, aligned(threads)) * threads)
-#define OPTEST_BOUND(...)                                                  \
-  OPTEST_BOUND_IF(32, __VA_ARGS__) | OPTEST_BOUND_IF(64, __VA_ARGS__) |    \
+#define OPTEST_BOUND_IF(threads, ...) \
+  (__builtin_has_attribute(__VA_ARGS__, aligned(threads)) * threads)
+#define OPTEST_BOUND(...)                                                     \
+  OPTEST_BOUND_IF(32, __VA_ARGS__) | OPTEST_BOUND_IF(64, __VA_ARGS__) |       \
       OPTEST_BOUND_IF(128, __VA_ARGS__) | OPTEST_BOUND_IF(256, __VA_ARGS__) | \
       OPTEST_BOUND_IF(512, __VA_ARGS__)
 
-#define OPTEST_ENTRY(index, ...)                                \
-  template <> struct optest::Instance<index> {                  \
-    static constexpr auto kernel = &__VA_ARGS__;                \
-  };                                                            \
-  template void optest::entry<index, OPTEST_BOUND(__VA_ARGS__), \
-                              decltype(optest_signature::of(&__VA_ARGS__))>();
+#define OPTEST_ENTRY(index, ...)                 \
+  template <> struct optest::Instance<index> {   \
+    static constexpr auto kernel = &__VA_ARGS__; \
+  };                                             \
+  template void                                  \
+  optest::entry<index, OPTEST_BOUND(__VA_ARGS__), decltype(optest_signature::of(&__VA_ARGS__))>();

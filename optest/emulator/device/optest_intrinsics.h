@@ -39,10 +39,10 @@ template <class Real> OPTEST_OUTLINE Real to_real(long double exact, Rounding mo
 
 }  // namespace optest
 
-#define OPTEST_EACH_ROUNDING(name, From, To, convert)                                   \
-  inline To name##_rn(From x) { return optest::convert<To>(x, optest::rn); }            \
-  inline To name##_rz(From x) { return optest::convert<To>(x, optest::rz); }            \
-  inline To name##_ru(From x) { return optest::convert<To>(x, optest::ru); }            \
+#define OPTEST_EACH_ROUNDING(name, From, To, convert)                        \
+  inline To name##_rn(From x) { return optest::convert<To>(x, optest::rn); } \
+  inline To name##_rz(From x) { return optest::convert<To>(x, optest::rz); } \
+  inline To name##_ru(From x) { return optest::convert<To>(x, optest::ru); } \
   inline To name##_rd(From x) { return optest::convert<To>(x, optest::rd); }
 #define OPTEST_CONVERSIONS(Real, name, Integer)                      \
   OPTEST_EACH_ROUNDING(__##Real##2##name, Real, Integer, to_integer) \
@@ -93,7 +93,9 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
 inline int __mul24(int a, int b) { return (a << 8 >> 8) * (b << 8 >> 8); }
 inline unsigned __umul24(unsigned a, unsigned b) { return (a & 0xffffff) * (b & 0xffffff); }
 inline unsigned __sad(int a, int b, unsigned sum) { return sum + (a > b ? a - b : b - a); }
-inline unsigned __usad(unsigned a, unsigned b, unsigned sum) { return sum + (a > b ? a - b : b - a); }
+inline unsigned __usad(unsigned a, unsigned b, unsigned sum) {
+  return sum + (a > b ? a - b : b - a);
+}
 
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
   return (optest::Bits(high) << 32 | low) >> (shift & 31);
@@ -127,9 +129,16 @@ inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
   template <class T> T name(const T* address) { return *address; }
 #define OPTEST_STORE(name) \
   template <class T> void name(T* address, std::remove_cv_t<T> value) { *address = value; }
-OPTEST_LOAD(__ldg) OPTEST_LOAD(__ldca) OPTEST_LOAD(__ldcg)
-OPTEST_LOAD(__ldcs) OPTEST_LOAD(__ldlu) OPTEST_LOAD(__ldcv)
-OPTEST_STORE(__stwb) OPTEST_STORE(__stcg) OPTEST_STORE(__stcs) OPTEST_STORE(__stwt)
+OPTEST_LOAD(__ldg)
+OPTEST_LOAD(__ldca)
+OPTEST_LOAD(__ldcg)
+OPTEST_LOAD(__ldcs)
+OPTEST_LOAD(__ldlu)
+OPTEST_LOAD(__ldcv)
+OPTEST_STORE(__stwb)
+OPTEST_STORE(__stcg)
+OPTEST_STORE(__stcs)
+OPTEST_STORE(__stwt)
 #undef OPTEST_LOAD
 #undef OPTEST_STORE
 

@@ -46,7 +46,9 @@ typedef unsigned long long uint64_t;
 #define memset optest_memset
 
 inline void* memcpy(void* target, const void* source, size_t size) {
-  struct Wide { char bytes[16]; };
+  struct Wide {
+    char bytes[16];
+  };
   if (__builtin_constant_p(size) && size == sizeof(Wide))
     return &(*static_cast<Wide*>(target) = *static_cast<const Wide*>(source));
   if (!(__builtin_constant_p(size) && size <= 8 && (size & (size - 1)) == 0)) {

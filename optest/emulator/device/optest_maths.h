@@ -58,15 +58,15 @@ OPTEST_OUTLINE double inverse_erf(double y) {
 }  // namespace optest
 
 // As templates they give way to the versions that newer C libraries declare.
-#define OPTEST_UNARY(name, expression)                                  \
-  template <class = void> double name(double x) { return expression; }  \
+#define OPTEST_UNARY(name, expression)                                       \
+  template <class = void> double name(double x) { return expression; }       \
   template <class = void> float name##f(float x) { return name(double(x)); } \
   template <class T> std::enable_if_t<std::is_same_v<T, float>, T> name(T x) { return name##f(x); }
 OPTEST_UNARY(rsqrt, 1 / sqrt(x))
 OPTEST_UNARY(rcbrt, 1 / cbrt(x))
 OPTEST_UNARY(sinpi, optest::sin_pi(x))
 OPTEST_UNARY(cospi, optest::cos_pi(x))
-OPTEST_UNARY(normcdf, erfcl(-x * M_SQRT1_2l) / 2)
+OPTEST_UNARY(normcdf, erfcl(-x* M_SQRT1_2l) / 2)
 OPTEST_UNARY(erfinv, optest::inverse_erf(x))
 #undef OPTEST_UNARY
 
@@ -75,8 +75,12 @@ inline float rhypotf(float x, float y) { return rhypot(x, y); }
 inline double norm3d(double x, double y, double z) { return hypot(hypot(x, y), z); }
 inline float norm3df(float x, float y, float z) { return norm3d(x, y, z); }
 inline void sincos(float x, float* sine, float* cosine) { *sine = sinf(x), *cosine = cosf(x); }
-inline void sincospi(double x, double* sine, double* cosine) { *sine = sinpi(x), *cosine = cospi(x); }
-inline void sincospif(float x, float* sine, float* cosine) { *sine = sinpif(x), *cosine = cospif(x); }
+inline void sincospi(double x, double* sine, double* cosine) {
+  *sine = sinpi(x), *cosine = cospi(x);
+}
+inline void sincospif(float x, float* sine, float* cosine) {
+  *sine = sinpif(x), *cosine = cospif(x);
+}
 inline float fdividef(float a, float b) { return a / b; }
 inline float __fdividef(float a, float b) { return a / b; }
 inline float __saturatef(float x) { return x > 0 ? fminf(x, 1) : 0; }
@@ -94,12 +98,12 @@ inline float __saturatef(float x) { return x > 0 ? fminf(x, 1) : 0; }
 #define __tanhf tanhf
 #define __sincosf sincosf
 
-#define OPTEST_ARITHMETIC(prefix, Real)                           \
-  inline Real prefix##add_rn(Real a, Real b) { return a + b; }    \
-  inline Real prefix##sub_rn(Real a, Real b) { return a - b; }    \
-  inline Real prefix##mul_rn(Real a, Real b) { return a * b; }    \
-  inline Real prefix##div_rn(Real a, Real b) { return a / b; }    \
-  inline Real prefix##rcp_rn(Real x) { return 1 / x; }            \
+#define OPTEST_ARITHMETIC(prefix, Real)                        \
+  inline Real prefix##add_rn(Real a, Real b) { return a + b; } \
+  inline Real prefix##sub_rn(Real a, Real b) { return a - b; } \
+  inline Real prefix##mul_rn(Real a, Real b) { return a * b; } \
+  inline Real prefix##div_rn(Real a, Real b) { return a / b; } \
+  inline Real prefix##rcp_rn(Real x) { return 1 / x; }         \
   inline Real prefix##sqrt_rn(Real x) { return sqrt(x); }
 OPTEST_ARITHMETIC(__f, float)
 OPTEST_ARITHMETIC(__d, double)

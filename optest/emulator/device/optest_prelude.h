@@ -12,7 +12,7 @@
 #include <limits>
 #include <type_traits>
 
-// Kernels are inlined whole; keeping these two long, pure functions apart halves compile time.
+// Kernels are inlined whole; these two are long and pure, so they stay calls.
 #define OPTEST_OUTLINE static __attribute__((noinline, no_sanitize("thread", "undefined")))
 OPTEST_OUTLINE float __internal_half2float(unsigned short);
 OPTEST_OUTLINE unsigned short __internal_float2half(float, unsigned&, unsigned&);

@@ -31,7 +31,8 @@ template <class T> T shuffle(unsigned mask, T value, int source) {
 }
 
 template <class T, class Combine> T reduce(unsigned mask, T value, T total, Combine combine) {
-  for (unsigned lanes = optest_collective(Collective::BALLOT, mask, 1, 0); lanes; lanes &= lanes - 1)
+  for (unsigned lanes = optest_collective(Collective::BALLOT, mask, 1, 0); lanes;
+       lanes &= lanes - 1)
     total = combine(total, shuffle(mask, value, __builtin_ctz(lanes)));
   return total;
 }
@@ -78,8 +79,8 @@ template <class T> unsigned __match_all_sync(unsigned mask, T value, int* all_eq
   return *all_equal ? mask : 0;
 }
 
-#define OPTEST_REDUCE(name, T, start, expression)                                 \
-  inline T __reduce_##name##_sync(unsigned mask, T value) {                       \
+#define OPTEST_REDUCE(name, T, start, expression)                                      \
+  inline T __reduce_##name##_sync(unsigned mask, T value) {                            \
     return optest::reduce<T>(mask, value, start, [](T a, T b) { return expression; }); \
   }
 OPTEST_REDUCE(add, int, 0, a + b)
@@ -88,7 +89,7 @@ OPTEST_REDUCE(min, int, value, min(a, b))
 OPTEST_REDUCE(min, unsigned, value, min(a, b))
 OPTEST_REDUCE(max, int, value, max(a, b))
 OPTEST_REDUCE(max, unsigned, value, max(a, b))
-OPTEST_REDUCE(and, unsigned, value, a & b)
+OPTEST_REDUCE(and, unsigned, value, a& b)
 OPTEST_REDUCE(or, unsigned, value, a | b)
 OPTEST_REDUCE(xor, unsigned, 0, a ^ b)
 #undef OPTEST_REDUCE

@@ -16,9 +16,9 @@
 
 class Stacks {
  public:
-  static constexpr size_t COUNT = 1024;      // a block's threads may all wait at once
-  static constexpr size_t BYTES = 1 << 20;   // twice the local memory that CUDA allows a thread
-  static constexpr size_t GUARD = 1 << 16;   // the largest page size
+  static constexpr size_t COUNT = 1024;     // a block's threads may all wait at once
+  static constexpr size_t BYTES = 1 << 20;  // twice the local memory that CUDA allows a thread
+  static constexpr size_t GUARD = 1 << 16;  // the largest page size
 
   Stacks() {
     const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;

@@ -14,7 +14,7 @@ int warpSize = 32;
 
 inline Request request;
 inline uintptr_t library_start, library_constants_end;  // code and constants precede variables
-inline uint64_t current_block;   // both counted with x fastest
+inline uint64_t current_block;                          // both counted with x fastest
 inline unsigned current_thread;
 
 inline char printed[1 << 20];  // the size of CUDA's own printf buffer
@@ -31,7 +31,8 @@ inline void send_reply(const char* finding, uint32_t finding_bytes) {
 }
 
 struct Fact {
-  template <class Integer> Fact(const char* name, Integer value) : name(name), value(int64_t(value)) {}
+  template <class Integer>
+  Fact(const char* name, Integer value) : name(name), value(int64_t(value)) {}
   const char* name;
   long long value;
 };
@@ -42,7 +43,8 @@ struct Fact {
   static char text[1024];
   int size = sprintf(text, R"({"kind": "%s", "site": %lu, "block": %lu, "thread": %u)", kind, site,
                      current_block, current_thread);
-  for (const Fact& fact : facts) size += sprintf(text + size, R"(, "%s": %lld)", fact.name, fact.value);
+  for (const Fact& fact : facts)
+    size += sprintf(text + size, R"(, "%s": %lld)", fact.name, fact.value);
   text[size++] = '}';
   send_reply(text, size);
   _exit(0);

@@ -17,8 +17,10 @@ inline void atomic_access(const volatile void* pointer, unsigned size, Kind kind
 
 // Volatile global memory is how blocks signal each other. In shared memory it stands for a warp
 // in lockstep, which no GPU since Volta promises, so there it excuses nothing.
-inline void volatile_access(const volatile void* pointer, unsigned size, Kind kind, uintptr_t site) {
-  if (memory.is_writable_global(uintptr_t(pointer))) return atomic_access(pointer, size, Kind::EXCHANGE, site);
+inline void volatile_access(const volatile void* pointer, unsigned size, Kind kind,
+                            uintptr_t site) {
+  if (memory.is_writable_global(uintptr_t(pointer)))
+    return atomic_access(pointer, size, Kind::EXCHANGE, site);
   scheduler.poll();
   plain_access(pointer, size, kind, site);
 }
@@ -38,10 +40,10 @@ constexpr unsigned WIDEST_ACCESS = 16;  // bytes; a GPU splits anything wider
 
 extern "C" {
 
-#define SIZED_HOOKS(size)                                                                          \
-  void __tsan_read##size(void* p) { plain_access(p, size, Kind::READ, CALLER); }                 \
-  void __tsan_write##size(void* p) { plain_access(p, size, Kind::WRITE, CALLER); }               \
-  void __tsan_volatile_read##size(void* p) { volatile_access(p, size, Kind::READ, CALLER); }       \
+#define SIZED_HOOKS(size)                                                                    \
+  void __tsan_read##size(void* p) { plain_access(p, size, Kind::READ, CALLER); }             \
+  void __tsan_write##size(void* p) { plain_access(p, size, Kind::WRITE, CALLER); }           \
+  void __tsan_volatile_read##size(void* p) { volatile_access(p, size, Kind::READ, CALLER); } \
   void __tsan_volatile_write##size(void* p) { volatile_access(p, size, Kind::WRITE, CALLER); }
 SIZED_HOOKS(1)
 SIZED_HOOKS(2)
@@ -61,9 +63,15 @@ void __ubsan_handle_type_mismatch_v1(const TypeMismatch* data, uintptr_t address
 void __ubsan_handle_out_of_bounds(const void*, intptr_t index) {
   report("bad_index", CALLER, {{"index", index}});
 }
-void __ubsan_handle_float_cast_overflow(const void*, uintptr_t) { report("bad_conversion", CALLER); }
-void __ubsan_handle_shift_out_of_bounds(const void*, uintptr_t, uintptr_t) { report("bad_shift", CALLER); }
-void __ubsan_handle_divrem_overflow(const void*, uintptr_t, uintptr_t) { report("bad_division", CALLER); }
+void __ubsan_handle_float_cast_overflow(const void*, uintptr_t) {
+  report("bad_conversion", CALLER);
+}
+void __ubsan_handle_shift_out_of_bounds(const void*, uintptr_t, uintptr_t) {
+  report("bad_shift", CALLER);
+}
+void __ubsan_handle_divrem_overflow(const void*, uintptr_t, uintptr_t) {
+  report("bad_division", CALLER);
+}
 
 void __assert_fail(const char*, const char*, unsigned, const char*) noexcept {
   report("assertion", CALLER);

@@ -24,7 +24,9 @@ struct Region {
   bool holds(uintptr_t address, uint64_t bytes) const {
     return address - start <= size && bytes <= size - (address - start);
   }
-  bool is_shared() const { return storage == Storage::SHARED || storage == Storage::DYNAMIC_SHARED; }
+  bool is_shared() const {
+    return storage == Storage::SHARED || storage == Storage::DYNAMIC_SHARED;
+  }
 };
 
 class Memory {
@@ -38,8 +40,10 @@ class Memory {
     const uint64_t slot = (address - FIRST_SLOT) >> SLOT_SHIFT;
     Region* region = slot < buffers.size() ? &buffers[slot] : variable_before(address);
     if (!region || !region->holds(address, size)) return check_stray(address, size, kind, site);
-    if (region->writable) track(*region, address - region->start, size, kind, site);
-    else if (kind != Kind::READ) fail("read_only", region, address, size, kind, site);
+    if (region->writable)
+      track(*region, address - region->start, size, kind, site);
+    else if (kind != Kind::READ)
+      fail("read_only", region, address, size, kind, site);
   }
 
   bool is_writable_global(uintptr_t address) {
@@ -82,7 +86,9 @@ class Memory {
     uint64_t least = NEAR;
     for (const Region& variable : variables) {
       const uintptr_t start = variable.start, end = start + variable.size;
-      const uint64_t distance = address < start ? start - address : address < end ? 0 : address - end + 1;
+      const uint64_t distance = address < start ? start - address
+                                : address < end ? 0
+                                                : address - end + 1;
       if (distance < least) found = &variable, least = distance;
     }
     return found;
@@ -111,37 +117,48 @@ class Memory {
     for (Cell& cell : region.shadow.cells(offset, size, region.size)) {
       if (shared) forget_earlier_blocks(cell);
       written |= cell.write.time != 0;
-      if (const Access* earlier = record(cell, access)) race(region, offset, size, access, *earlier);
+      if (const Access* earlier = record(cell, access))
+        race(region, offset, size, access, *earlier);
     }
     if (shared && !written && (kind == Kind::READ || kind == Kind::ATOMIC) && !unwritten_read_)
       unwritten_read_ = {&region, offset, size, access};
   }
 
   static void forget_earlier_blocks(Cell& cell) {
-    if (cell.write.time < ordering.block_start && cell.others[0].time < ordering.block_start) cell = {};
+    if (cell.write.time < ordering.block_start && cell.others[0].time < ordering.block_start)
+      cell = {};
   }
 
   // Which variables belong to which kernel is known only as they are used.
   __attribute__((noinline)) void count_shared(Region& region, uintptr_t site) {
     region.used = true;
     shared_bytes_ += region.size;
-    if (shared_bytes_ > request.shared_limit) report("shared_limit", site, {{"size", shared_bytes_}});
+    if (shared_bytes_ > request.shared_limit)
+      report("shared_limit", site, {{"size", shared_bytes_}});
   }
 
   [[noreturn]] __attribute__((noinline)) static void race(const Region& region, uint64_t offset,
-                                                          uint64_t size, Access now, Access earlier) {
+                                                          uint64_t size, Access now,
+                                                          Access earlier) {
     report("race", now.site,
-           {{"region", region.id}, {"offset", offset}, {"size", size}, {"access", now.kind},
-            {"other_site", earlier.site}, {"other_block", ordering.block_of(earlier)},
-            {"other_thread", earlier.thread}, {"other_access", earlier.kind}});
+           {{"region", region.id},
+            {"offset", offset},
+            {"size", size},
+            {"access", now.kind},
+            {"other_site", earlier.site},
+            {"other_block", ordering.block_of(earlier)},
+            {"other_thread", earlier.thread},
+            {"other_access", earlier.kind}});
   }
 
   [[noreturn]] __attribute__((noinline)) static void fail(const char* finding, const Region* region,
                                                           uintptr_t address, uint64_t size,
                                                           Kind kind, uintptr_t site) {
     report(finding, site,
-           {{"region", region ? region->id : -1}, {"offset", address - (region ? region->start : 0)},
-            {"size", size}, {"access", kind}});
+           {{"region", region ? region->id : -1},
+            {"offset", address - (region ? region->start : 0)},
+            {"size", size},
+            {"access", kind}});
   }
 
   uint64_t shared_bytes_;

@@ -123,7 +123,8 @@ inline const Access* record(Cell& cell, Access access) {
     if (conflict(kind, Kind(earlier->kind)) && !ordering.precedes(*earlier)) return earlier;
   if (kind == Kind::WRITE || (kind == Kind::EXCHANGE && !cell.write.time)) cell = {access, {}};
   // Keep two unordered accesses: whichever thread writes next, one of them is another's.
-  else cell.others[!ordering.precedes(cell.others[0])] = access;
+  else
+    cell.others[!ordering.precedes(cell.others[0])] = access;
   return nullptr;
 }
 
@@ -137,7 +138,8 @@ class Shadow {
   };
 
   Span cells(uint64_t offset, uint64_t size, uint64_t region_size) {
-    if (cells_.empty() || (offset | size) & ((1 << shift_) - 1)) reshape(offset | size, region_size);
+    if (cells_.empty() || (offset | size) & ((1 << shift_) - 1))
+      reshape(offset | size, region_size);
     return {&cells_[offset >> shift_], &cells_[(offset + size) >> shift_]};
   }
 

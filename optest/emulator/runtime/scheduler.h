@@ -22,7 +22,8 @@ class Scheduler {
   }
 
   void run_block() {
-    for (unsigned warp = 0; warp < warp_count_; ++warp) warps_[warp] = {lanes_of(warp), lanes_of(warp)};
+    for (unsigned warp = 0; warp < warp_count_; ++warp)
+      warps_[warp] = {lanes_of(warp), lanes_of(warp)};
     do {
       bool spinning;
       do {
@@ -86,7 +87,7 @@ class Scheduler {
 
   [[noreturn]] static void fiber_body();
 
-  void suspend(unsigned Warp::*state) {
+  void suspend(unsigned Warp::* state) {
     warps_[current_thread / WARP_SIZE].*state |= 1u << current_thread % WARP_SIZE;
     switch_context(*threads_[current_thread].fiber, context_);
   }
@@ -106,7 +107,8 @@ class Scheduler {
   bool run_warp(unsigned index) {
     Warp& warp = warps_[index];
     while (warp.ready) {
-      each_lane(std::exchange(warp.ready, 0), [&](unsigned lane) { resume(index * WARP_SIZE + lane); });
+      each_lane(std::exchange(warp.ready, 0),
+                [&](unsigned lane) { resume(index * WARP_SIZE + lane); });
       for (unsigned waiting = warp.at_collective; waiting;)
         waiting &= ~settle(index, __builtin_ctz(waiting));
     }
@@ -120,8 +122,9 @@ class Scheduler {
     const Thread& first = lanes[leader];
     unsigned group = 0;
     each_lane(warps_[index].at_collective, [&](unsigned lane) {
-      const bool same = lanes[lane].operation == first.operation && lanes[lane].mask == first.mask &&
-                        (first.operation != Collective::ACTIVE_MASK || lanes[lane].value == first.value);
+      const bool same =
+          lanes[lane].operation == first.operation && lanes[lane].mask == first.mask &&
+          (first.operation != Collective::ACTIVE_MASK || lanes[lane].value == first.value);
       group |= unsigned(same) << lane;
     });
     return group;
@@ -133,11 +136,13 @@ class Scheduler {
     Thread* lanes = &threads_[index * WARP_SIZE];
     const Collective operation = lanes[leader].operation;
     const unsigned group = group_of(index, leader);
-    if (operation != Collective::ACTIVE_MASK && group != (lanes[leader].mask & warp.alive)) return group;
+    if (operation != Collective::ACTIVE_MASK && group != (lanes[leader].mask & warp.alive))
+      return group;
 
     const auto holding = [&](Bits value) {
       unsigned found = 0;
-      each_lane(group, [&](unsigned lane) { found |= unsigned(lanes[lane].value == value) << lane; });
+      each_lane(group,
+                [&](unsigned lane) { found |= unsigned(lanes[lane].value == value) << lane; });
       return found;
     };
     const unsigned votes = operation == Collective::BALLOT ? holding(1) : group;
@@ -195,7 +200,8 @@ class Scheduler {
     current_thread = waiting;
     const Thread& other = threads_[absent];
     report(kind, threads_[waiting].site,
-           {{"mask", threads_[waiting].mask}, {"other_thread", absent},
+           {{"mask", threads_[waiting].mask},
+            {"other_thread", absent},
             {"other_site", other.fiber ? other.site : 0}});
   }
 

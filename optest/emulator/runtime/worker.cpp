@@ -41,7 +41,8 @@ void watch_for_crashes_and_hangs() {
   struct sigaction action = {};
   action.sa_flags = SA_ONSTACK | SA_RESTART;
   action.sa_handler = on_crash;
-  for (int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP}) sigaction(signal, &action, nullptr);
+  for (int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP})
+    sigaction(signal, &action, nullptr);
   action.sa_handler = on_tick;
   sigaction(SIGPROF, &action, nullptr);
   const itimerval timer = {{0, TICK_MICROSECONDS}, {0, TICK_MICROSECONDS}};
@@ -81,9 +82,10 @@ void receive_library() {
   memory.variables.clear();
   int id = request.buffer_count;
   for (const auto [offset, size, storage] : receive_all<Variable>(request.variable_count))
-    memory.variables.push_back({offset + (storage == Storage::GLOBAL ? library.start : library.shared_start),
-                                storage == Storage::DYNAMIC_SHARED ? request.dynamic_shared_bytes : size,
-                                id++, storage, true});
+    memory.variables.push_back(
+        {offset + (storage == Storage::GLOBAL ? library.start : library.shared_start),
+         storage == Storage::DYNAMIC_SHARED ? request.dynamic_shared_bytes : size, id++, storage,
+         true});
   std::sort(memory.variables.begin(), memory.variables.end(),
             [](const Region& a, const Region& b) { return a.start < b.start; });
 }
@@ -93,11 +95,13 @@ void map_slot(size_t slot, const Buffer& buffer) {
   constexpr uint64_t KEPT_BYTES = 1 << 22;
   static std::map<size_t, uint64_t> mapped;
   void* start = reinterpret_cast<void*>(buffer.address & -KEPT_BYTES);
-  const uint64_t bytes = ((buffer.address % KEPT_BYTES + buffer.size) / KEPT_BYTES + 1) * KEPT_BYTES;
+  const uint64_t bytes =
+      ((buffer.address % KEPT_BYTES + buffer.size) / KEPT_BYTES + 1) * KEPT_BYTES;
   if (mapped[slot] == bytes) return;
   if (mapped[slot]) munmap(start, mapped[slot]);
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
-  if (mmap(start, bytes, PROT_READ | PROT_WRITE, flags, -1, 0) != start) give_up("cannot map a buffer");
+  if (mmap(start, bytes, PROT_READ | PROT_WRITE, flags, -1, 0) != start)
+    give_up("cannot map a buffer");
   mapped[slot] = bytes;
 }
 
@@ -106,10 +110,12 @@ void receive_arguments() {
   for (const Buffer& buffer : receive_all<Buffer>(request.buffer_count)) {
     const int slot = memory.buffers.size();
     map_slot(slot, buffer);
-    memory.buffers.push_back({buffer.address, buffer.size, slot, Storage::GLOBAL, buffer.writable != 0});
+    memory.buffers.push_back(
+        {buffer.address, buffer.size, slot, Storage::GLOBAL, buffer.writable != 0});
   }
   receive(optest_parameters, request.parameter_bytes);
-  for (const Region& buffer : memory.buffers) receive(reinterpret_cast<void*>(buffer.start), buffer.size);
+  for (const Region& buffer : memory.buffers)
+    receive(reinterpret_cast<void*>(buffer.start), buffer.size);
 }
 
 void run_grid() {

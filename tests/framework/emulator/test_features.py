@@ -146,7 +146,7 @@ def test_lanes_may_return_before_a_vote(run):
 
 def test_atomics(run):
     code = """#include <cuda_bf16.h>
-    __global__ void k(int* i, unsigned* u, double* d, __half2* h, __nv_bfloat16* b, float* largest) {
+    __global__ void k(int* i, unsigned* u, double* d, __half2* h, nv_bfloat16* b, float* largest) {
       int t = blockIdx.x * blockDim.x + threadIdx.x;
       atomicAdd(i, t), atomicSub(i + 1, 2), atomicMin(i + 2, -t), atomicMax(i + 3, t);
       atomicOr(u, 1u << t % 5), atomicXor(u + 1, t + 1), atomicInc(u + 2, 9), atomicDec(u + 3, 9);

@@ -99,7 +99,8 @@ MEMORY = {
         "out-of-bounds index 4",
     ),
     "shared left by another block": (
-        "__shared__ float s[64];\nif (blockIdx.x == 0) s[t] = 1;\n__syncthreads();\ny[i] = s[t];  // here",
+        "__shared__ float s[64];\nif (blockIdx.x == 0) s[t] = 1;\n__syncthreads();\n"
+        "y[i] = s[t];  // here",
         "uninitialized 4-byte read",
     ),
     "shared counter never zeroed": (
@@ -147,7 +148,7 @@ ORDERING = {
         "race within",
     ),
     "fence missing": (
-        "if (t) return;\ny[1 + blockIdx.x] = 1;\nif (atomicAdd(y, 1.f) == 1)\ny[3] = y[1];  // here",
+        "if (t) return;\ny[1 + blockIdx.x] = 1;\nif (atomicAdd(y, 1.f) == 1) y[3] = y[1];  // here",
         "race between blocks",
     ),
     "byte of another's word": (
@@ -257,7 +258,10 @@ def test_timeout_from_the_environment(monkeypatch):
 
 
 def test_a_crash_fails_only_its_own_launch():
-    code = """__device__ int deep(int n) { volatile int pad[64] = {n}; return n ? deep(n - 1) + pad[0] : 0; }
+    code = """__device__ int deep(int n) {
+      volatile int pad[64] = {n};
+      return n ? deep(n - 1) + pad[0] : 0;
+    }
     __global__ void k(int* y, int n) { *y = deep(n); }"""
     kernel, y = optest.RawKernel(code, "k"), np.zeros(1, np.int32)
     with pytest.raises(Finding, match="crashed with SIGSEGV"):

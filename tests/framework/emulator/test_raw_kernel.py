@@ -125,17 +125,18 @@ def test_shared_memory_limit_and_opting_in():
 
 
 @pytest.mark.parametrize(
-    ("feature", "code"),
+    ("feature", "header", "body"),
     [
-        ("inline PTX", '__global__ void k(int* y) { asm("mov.u32 %0, %%laneid;" : "=r"(*y)); }'),
-        ("inline PTX", '__global__ void k(int* y) { asm volatile("ex2.approx.f32 %0, %0;" : "+f"(*(float*)y)); }'),
-        ("tensor cores", "#include <mma.h>\n__global__ void k(int* y) {}"),
-        ("memory allocation", "__global__ void k(int** y) { *y = new int; }"),
-        ("textures", "__global__ void k(int* y) { *y = tex1Dfetch<int>(0, 0); }"),
-        ("cooperative groups", "#include <cooperative_groups.h>\n__global__ void k(int* y) { cooperative_groups::this_grid().sync(); }"),
+        ("inline PTX", "math.h", 'asm("mov.u32 %0, %%laneid;" : "=r"(*y));'),
+        ("inline PTX", "math.h", 'asm volatile("ex2.approx.f32 %0, %0;" : "+f"(*(float*)y));'),
+        ("tensor cores", "mma.h", ""),
+        ("memory allocation", "math.h", "*(int**)y = new int;"),
+        ("textures", "math.h", "*y = tex1Dfetch<int>(0, 0);"),
+        ("cooperative groups", "cooperative_groups.h", "cooperative_groups::this_grid().sync();"),
     ],
-)  # fmt: skip
-def test_what_the_emulator_lacks(feature, code):
+)
+def test_what_the_emulator_lacks(feature, header, body):
+    code = f"#include <{header}>\n__global__ void k(int* y) {{ {body} }}"
     with pytest.raises(UnsupportedError, match=f"does not support {feature}"):
         optest.RawKernel(code, "k")(1, 1, (np.zeros(2, np.int32),))
 

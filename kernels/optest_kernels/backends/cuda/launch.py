@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -100,8 +100,7 @@ class Struct:
                     packed[name] = value
                 else:
                     packed[name][: len(value)] = np.array(value, getattr(kind, "dtype", kind))
-        result: np.void = packed[()]
-        return result
+        return cast(np.void, packed[()])
 
 
 def sources() -> list[Source]:

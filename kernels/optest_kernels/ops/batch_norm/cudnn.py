@@ -46,9 +46,17 @@ def forward(
 ) -> None:
     data, per_channel = describe(plan)
     arguments = {
-        "mode": Constant.BATCHNORM_SPATIAL, "alpha": ONE, "beta": ZERO, "epsilon": plan.epsilon,
-        "xDesc": data, "x": x, "yDesc": data, "y": y,
-        "bnScaleBiasMeanVarDesc": per_channel, "bnScale": scale, "bnBias": bias,
+        "mode": Constant.BATCHNORM_SPATIAL,
+        "alpha": ONE,
+        "beta": ZERO,
+        "epsilon": plan.epsilon,
+        "xDesc": data,
+        "x": x,
+        "yDesc": data,
+        "y": y,
+        "bnScaleBiasMeanVarDesc": per_channel,
+        "bnScale": scale,
+        "bnBias": bias,
     }
     if plan.training:
         _train(plan, arguments, mean, variance, *statistics)
@@ -109,8 +117,16 @@ def backward(
         "BatchNormalizationBackward",
         x,
         mode=Constant.BATCHNORM_SPATIAL,
-        alphaDataDiff=ONE, betaDataDiff=ZERO, alphaParamDiff=ONE, betaParamDiff=ZERO,
-        xDesc=data, x=x, dyDesc=data, dy=dy, dxDesc=data, dx=dx,
+        alphaDataDiff=ONE,
+        betaDataDiff=ZERO,
+        alphaParamDiff=ONE,
+        betaParamDiff=ZERO,
+        xDesc=data,
+        x=x,
+        dyDesc=data,
+        dy=dy,
+        dxDesc=data,
+        dx=dx,
         dBnScaleBiasDesc=per_channel,
         bnScale=scale,
         dBnScaleResult=dscale,

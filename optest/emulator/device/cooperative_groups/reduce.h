@@ -5,12 +5,14 @@
 
 namespace cooperative_groups {
 
-#define OPTEST_OPERATION(name, expression) \
-  template <class T> struct name { T operator()(T a, T b) const { return expression; } };
+#define OPTEST_OPERATION(name, expression)              \
+  template <class T> struct name {                      \
+    T operator()(T a, T b) const { return expression; } \
+  };
 OPTEST_OPERATION(plus, a + b)
 OPTEST_OPERATION(less, b < a ? b : a)
 OPTEST_OPERATION(greater, a < b ? b : a)
-OPTEST_OPERATION(bit_and, a & b)
+OPTEST_OPERATION(bit_and, a& b)
 OPTEST_OPERATION(bit_or, a | b)
 OPTEST_OPERATION(bit_xor, a ^ b)
 #undef OPTEST_OPERATION
