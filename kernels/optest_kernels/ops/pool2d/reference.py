@@ -31,10 +31,8 @@ def pool2d(
         else:
             pads = _padding(size, ksize[i], strides[i], paddings[2 * i :], padding_algorithm)
             windows = _windows(size, ksize[i], strides[i], pads, ceil_mode)
-        along = np.moveaxis(x, axis, 0)
-        pooled = [_pool(along, *window, pooling_type, exclusive) for window in windows]
-        x = np.stack(pooled, axis)
-    return x
+        x = _pool(x.swapaxes(0, axis), windows, pooling_type, exclusive).swapaxes(0, axis)
+    return np.ascontiguousarray(x)
 
 
 def _padding(
@@ -57,10 +55,17 @@ def _windows(
     return [(start, min(start + window, edge)) for start in starts]
 
 
-def _pool(x: Array, start: int, stop: int, pooling_type: str, exclusive: bool) -> Array:
-    data = x[max(start, 0) : stop]
+def _pool(x: Array, windows: list[tuple[int, int]], pooling_type: str, exclusive: bool) -> Array:
+    """Along the first axis."""
+    parts = [x[max(start, 0) : stop] for start, stop in windows]
     if pooling_type == "max":
-        return data.max(axis=0)
-    # Scaling by a power of two is exact, and keeps a sum of the largest floats finite.
-    scale = 2.0**-64 if (np.abs(data) > 2.0**900).any() else 1.0
-    return (data * scale).sum(axis=0) / (len(data) if exclusive else stop - start) / scale
+        return np.array([part.max(axis=0) for part in parts])
+    counts = [*map(len, parts)] if exclusive else [stop - start for start, stop in windows]
+    divisors = np.array(counts, float)[:, None, None, None]
+    with np.errstate(over="ignore", invalid="ignore"):
+        means = np.array([part.sum(axis=0) for part in parts]) / divisors
+        if np.isfinite(means).all():
+            return means
+        # Scaling by a power of two is exact, and keeps a sum of the largest floats finite.
+        small = np.array([(part * 2.0**-64).sum(axis=0) for part in parts]) / divisors
+    return np.where(np.isfinite(means), means, small * 2.0**64)
