@@ -6,6 +6,8 @@ import pytest
 from optest import registration
 from optest_kernels.core import call, registry, shortcuts
 
+HOME = Path.home()
+
 
 @pytest.fixture(scope="session")
 def _shipped_kernels():
@@ -15,7 +17,8 @@ def _shipped_kernels():
 
 
 @pytest.fixture
-def pytester(_shipped_kernels, pytester):
+def pytester(_shipped_kernels, pytester, monkeypatch):
+    monkeypatch.setenv("HOME", str(HOME))  # pytester hides it, and with it every cache
     return pytester
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-HOME = Path.home()
 PAGES = {
     str(page.relative_to(ROOT)): page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -18,8 +17,7 @@ def examples(name):
 
 
 @pytest.mark.parametrize("name", [name for name in PAGES if examples(name)])
-def test_examples_run(name, pytester, importable, monkeypatch):
-    monkeypatch.setenv("HOME", str(HOME))  # pytester hides it, and with it every cache
+def test_examples_run(name, pytester, importable):
     pytester.makepyfile(test_page="\n".join(examples(name)))
     result = pytester.runpytest_subprocess("-poptest.plugin", "-m", "not cuda_emulated")
     assert result.ret in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)

@@ -89,7 +89,7 @@ def find_toolchain() -> Toolchain | str:
         return f"the CUDA emulator needs GCC {_OLDEST_GCC} or newer, and {name} is not: {advice}"
     includes = _cuda_includes()
     if not includes:
-        return "the CUDA emulator needs CUDA's headers: pip install 'optest[emulator]'"
+        return "the emulator needs CUDA's headers: pip install '.[emulator]' in optest's checkout"
     return Toolchain(compiler, "GCC " + macros["__VERSION__"].strip('"'), includes)
 
 

@@ -16,7 +16,7 @@ from ...core import cuda_signature
 from ...core.cuda_program import CompileError, Program, cache_entry, fill
 from ...core.cuda_signature import Signature
 
-INSTALL = "pip install 'optest[cuda13]', or 'optest[cuda12]' for an older driver"
+INSTALL = "pip install '.[cuda13]' in optest's checkout, or '.[cuda12]' for an older driver"
 
 _COMPILATION_FAILED = 6  # NVRTC_ERROR_COMPILATION
 _DEFAULT_STANDARD = "-std=c++17"  # CuPy's too

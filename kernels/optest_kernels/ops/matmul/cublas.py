@@ -103,7 +103,7 @@ def _missing() -> str | None:  # pragma: needs a device
     try:
         from cupy_backends.cuda.libs import cublas  # noqa: F401
     except ImportError as error:
-        return f"cuBLAS cannot be loaded ({error}); pip install 'optest[cuda13]', or [cuda12]"
+        return f"cuBLAS cannot be loaded ({error}); install optest's cuda13 or cuda12 extra"
     return None
 
 
