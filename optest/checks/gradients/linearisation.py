@@ -308,7 +308,8 @@ class Linearisation:
         found, expected = residuals.found[usable].sum(), residuals.expected[usable].sum()
         if not found > 0:
             return None
-        unknown = (residuals.leeway[usable].sum() + np.abs(seed) @ slope.fuzz) / found
+        # Kinks too slight to be told from the reference's noise may all lean the same way.
+        unknown = float(np.abs(seed) @ (slope.fuzz + slope.gap)) / found
         return 1 - expected / found, self._persistent(position, seed, gradient) + unknown
 
     def _persistent(self, position: int, seed: NDArray, gradient: NDArray) -> float:

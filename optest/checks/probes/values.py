@@ -14,7 +14,7 @@ import numpy as np
 from optest_kernels.core.dtypes import accumulator
 
 from ..conversions import near_midpoints
-from ..operands import HALF_LIMIT, Operand
+from ..operands import HALF_LIMIT, WIDE_LIMIT, Operand
 from ..oracle import replaced
 from ..rounding import NDArray, grid, widen
 from ..session import Session
@@ -151,6 +151,8 @@ def small(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
 
 @value_probe("tiny", "an intermediate that underflows, and is then divided by")
 def tiny(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
+    if operand.is_seed and operand.limit > HALF_LIMIT:  # a gradient is linear in it
+        yield operand.scaled(values, 1 / WIDE_LIMIT)
     for size in _magnitudes(operand):
         # Float16's limit has a subnormal reciprocal; start just above its smallest normal.
         yield operand.scaled(values, 8 / size)
@@ -189,6 +191,12 @@ def large(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
 def very_negative(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
     for size in _magnitudes(operand) if operand.bounds[0] < 0 else ():
         yield operand.scaled(-np.abs(values) - peak(values), size)
+
+
+@value_probe("very_positive", "a finite stand-in for +inf that starts a minimum", backward=False)
+def very_positive(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
+    for size in _magnitudes(operand) if operand.bounds[1] > 0 else ():
+        yield operand.scaled(np.abs(values) + peak(values), size)
 
 
 @value_probe("offset", "cancellation, as in a variance from the mean of squares", Together.INPUTS)

@@ -145,6 +145,10 @@ class TestKinks:
             with pytest.raises(CheckFailure):
                 optest.check_grad(backward, relu, self.quarters)
 
+    def test_kinks_among_values_of_very_different_sizes(self):
+        x = normal(256) * np.resize(np.float32([0, 1e-7, 1e-7, 1]), 256)
+        optest.check_grad(lambda dy, x: dy * (x >= 0), relu, x)
+
     @pytest.mark.parametrize("rule", ["first", "split", "all"])
     def test_a_tied_maximum_takes_its_gradient_once(self, rule):
         def backward(dy, x):

@@ -121,6 +121,7 @@ def faults():
         "enlarged": (lambda x: np.clip(x, -6, 6) * 2, double, ROWS),
         "large": (unit, unit, halves),
         "very_negative": (lambda x: x.max(-1, initial=-1e9), row_max, ROWS),
+        "very_positive": (lambda x: x.min(-1, initial=1e9), lambda x: x.min(-1), ROWS),
         "offset": (one_pass_norm, layer_norm, ROWS),
         "spike": (lambda x: x[:, :-1].max(-1), row_max, middling_last),
         "dip": (lambda x: x[:, :-1].min(-1), lambda x: x.min(-1), middling_last),
@@ -160,6 +161,7 @@ def test_each_probe_has_a_fault_of_its_own(name):
     [
         ("strided", lambda dy, x: tanh_grad(as_dense(dy), x), np.tanh, "grad_out transposed"),
         ("large", lambda dy, x: tanh_grad(dy.clip(-99, 99), x), np.tanh, "applied to grad_out"),
+        ("tiny", lambda dy, x: dy * (np.abs(dy) > 1e-9), np.positive, "applied to grad_out"),
         ("nan", lambda dy, x: tanh_grad(np.nan_to_num(dy), x), np.tanh, "in grad_out"),
         ("zeros", lambda dy, x: dy * 2 * x * x / x, np.square, "applied to input 0"),
         ("mantissa", lambda dy, x: (dy.view("u4") >> 4 << 4).view(FLOAT32), np.positive, ""),
