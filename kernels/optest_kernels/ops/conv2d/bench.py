@@ -54,9 +54,7 @@ def conv2d() -> Iterator[Workload]:
     for layer in resnet50_layers():
         yield Workload(layer.case(), forward, group="ResNet-50")
         yield Workload(layer.case(), {"torch": _torch_grad}, backward=True, group="ResNet-50")
-    # torch takes seconds a layer in float16, so three layers stand for the network.
-    for layer in Layer(56, 64, 256), Layer(28, 128, 128, 3), Layer(7, 2048, 512):
-        yield Workload(layer.case(), {"torch": torch_conv}, (FLOAT16,), group="ResNet-50 sample")
+        yield Workload(layer.case(), {"torch": torch_conv}, (FLOAT16,), group="ResNet-50")
     for case in Layer(28, 128, 128, 3).case("NCHW"), Layer(56, 144, 144, 3, groups=144).case():
         yield Workload(case, forward, (FLOAT32,))
 
