@@ -14,7 +14,7 @@ from optest.failures import keeping
 from optest_kernels import peers
 from optest_kernels.core.dtypes import FLOAT64, Array, is_floating
 
-from .trial import Trial, arguments, as_tuple, widened
+from .trial import Trial, arguments, as_tuple, bare, widened
 
 Judge: TypeAlias = Callable[[Trial, int], str | None]
 _STEP = 1e-6  # of a float64 central difference, as in gradcheck
@@ -63,11 +63,11 @@ def by_gradcheck(trial: Trial, seed: int) -> str | None:
         def forward(_: Any, *leaves: Any) -> Any:
             moved = dict(zip(floating, map(peers.to_numpy, leaves), strict=True))
             inputs = [moved.get(at, x) for at, x in enumerate(trial.inputs)]
-            return torch.tensor(trial.reference(*inputs))
+            return tuple(map(torch.tensor, as_tuple(trial.reference(*inputs))))
 
         @staticmethod
-        def backward(_: Any, grad_out: Any) -> Any:
-            rounded = grad_out.numpy().astype(trial.inputs[0].dtype)
+        def backward(_: Any, *grad_out: Any) -> Any:
+            rounded = bare(tuple(x.numpy().astype(trial.inputs[0].dtype) for x in grad_out))
             gradients = as_tuple(trial.kernel(rounded, *(x.copy() for x in trial.inputs)))
             return tuple(torch.tensor(gradient.astype(FLOAT64)) for gradient in gradients)
 
@@ -101,13 +101,14 @@ def _complaint(check: Callable[[], Any]) -> str | None:
 def _differences(trial: Trial) -> Callable[..., tuple[Array, ...]]:
     """A float64 backward made of two reference calls per input element."""
 
-    def gradient(grad_out: Array, inputs: tuple[Array, ...], x: Array) -> Array:
+    def gradient(grad_out: Any, inputs: tuple[Array, ...], x: Array) -> Array:
+        def loss(index: tuple[int, ...], value: float) -> float:
+            x[index] = value
+            return sum(map(np.vdot, as_tuple(grad_out), as_tuple(trial.reference(*inputs))))
+
         slopes = np.empty_like(x)
         for index, value in np.ndenumerate(x.copy()):
-            x[index] = value + _STEP
-            above = np.array(trial.reference(*inputs))
-            x[index] = value - _STEP
-            slopes[index] = np.vdot(grad_out, above - trial.reference(*inputs)) / (2 * _STEP)
+            slopes[index] = (loss(index, value + _STEP) - loss(index, value - _STEP)) / (2 * _STEP)
             x[index] = value
         return slopes
 

@@ -46,8 +46,14 @@ def as_tuple(result: Any) -> tuple[Any, ...]:
     return result if isinstance(result, tuple) else (result,)
 
 
-def widened(arrays: tuple[Array, ...]) -> tuple[Array, ...]:
-    return tuple(x.astype(FLOAT64) if is_floating(x.dtype) else x for x in arrays)
+def bare(results: tuple[Any, ...]) -> Any:
+    return results[0] if len(results) == 1 else results
+
+
+def widened(x: Any) -> Any:
+    if isinstance(x, tuple):
+        return tuple(map(widened, x))
+    return x.astype(FLOAT64) if is_floating(x.dtype) else x
 
 
 def arguments(trial: Trial, seed: int) -> tuple[Array, ...]:
@@ -55,5 +61,5 @@ def arguments(trial: Trial, seed: int) -> tuple[Array, ...]:
     copies = tuple(x.copy() for x in trial.inputs)
     if not trial.backward:
         return copies
-    shape = np.shape(trial.reference(*widened(copies)))
-    return normal(*shape)(np.random.default_rng(seed), copies[0].dtype), *copies
+    rng, outputs = np.random.default_rng(seed), as_tuple(trial.reference(*widened(copies)))
+    return bare(tuple(normal(*np.shape(y))(rng, copies[0].dtype) for y in outputs)), *copies

@@ -20,7 +20,7 @@ import torch.nn.functional as tf
 from optest_kernels.peers import onnx_call
 
 _NAN = "probe 'nan'"
-_FAR_FROM_ZERO = "probe '(enlarged|large|very_negative|offset)"
+_FAR_FROM_ZERO = "probe '(enlarged|hundreds|large|very_negative|offset)"
 _GROSS = 0.1  # relative error that no rounding explains
 
 
@@ -49,7 +49,7 @@ def _paddle(values: Any) -> Any:
 
 
 def _paddle_silu_slope(_: str) -> Any:
-    x = _paddle([-1000.0])
+    x = _paddle([-200.0])
     return paddle.grad(pf.silu(x), x)[0][0]
 
 
@@ -74,7 +74,7 @@ DEFECTS = (
            lambda _: pf.log_softmax(_paddle([0, -200]))[1]),
     Defect("paddle/cross_entropy/", _FAR_FROM_ZERO, "cross_entropy([0, -200], label 1)", 200,
            lambda _: pf.cross_entropy(_paddle([[0, -200]]), paddle.to_tensor([1]))),
-    Defect("paddle/silu/.*/backward", _FAR_FROM_ZERO, "the slope of silu at -1000", 0,
+    Defect("paddle/silu/.*/backward", _FAR_FROM_ZERO, "the slope of silu at -200", 0,
            _paddle_silu_slope),
     Defect("onnx/amax/", _NAN, "ReduceMax([1, NaN])", math.nan,
            functools.partial(_onnx_maximum, "ReduceMax")),
