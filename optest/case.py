@@ -88,14 +88,14 @@ class OpTest(VariantCase):
         given.check_with(self._trial(), checker)
 
     def check_output_with_place(self, place: Place | str, *args: Any, **kwargs: Any) -> None:
-        """`check_output` on the variants of one place; the others skip."""
-        self._require_place(place)
-        self.check_output(*args, **kwargs)
+        """`check_output` on the variants of one place; on the others it does nothing."""
+        if self._runs_on(place):
+            self.check_output(*args, **kwargs)
 
     def check_grad_with_place(self, place: Place | str, *args: Any, **kwargs: Any) -> None:
-        """`check_grad` on the variants of one place; the others skip."""
-        self._require_place(place)
-        self.check_grad(*args, **kwargs)
+        """`check_grad` on the variants of one place; on the others it does nothing."""
+        if self._runs_on(place):
+            self.check_grad(*args, **kwargs)
 
     def _trial(self) -> Trial:
         variant = self._current_variant()
@@ -108,10 +108,12 @@ class OpTest(VariantCase):
             raise TypeError(f"self.outputs must be a dict, not {type(self.outputs).__name__}")
         return self.outputs or {}
 
-    def _require_place(self, place: Place | str) -> None:
+    def _runs_on(self, place: Place | str) -> bool:
         wanted = registry.place(str(place_name(place))).name
-        if wanted != self._current_variant().place:
-            raise Skipped(f"this test asks for the place {wanted}")
+        if wanted == self._current_variant().place:
+            return True
+        self._refusal = f"this test asks for the place {wanted}"
+        return False
 
 
 def skip_check_grad_ci(reason: str) -> Callable[[C], C]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,7 +28,11 @@ def expand(collector: Any, report: pytest.CollectReport) -> pytest.CollectReport
     except Exception as error:
         if getattr(cls, "__unittest_skip__", False):
             return report
-        text = f"{cls.__name__}: {type(error).__name__}: {error}"
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if frame.filename == str(collector.path)]
+        text = (
+            f"{''.join(traceback.format_list(own))}{cls.__name__}: {type(error).__name__}: {error}"
+        )
         return pytest.CollectReport(collector.nodeid, "failed", text, [])
     if pinned is None:
         return report

@@ -179,10 +179,10 @@ def _race(scene: Scene) -> list[str]:
 
 def _divergent(summary: str) -> Callable[[Scene], list[str]]:
     def describe(scene: Scene) -> list[str]:
-        other = "waiting elsewhere is" if scene.report["other_site"] else "already returned has"
+        other = "waiting elsewhere:" if scene.report["other_site"] else "already returned:"
         return [
             summary.format(scene=scene),
-            *scene.trace("waiting is"),
+            *scene.trace("waiting:"),
             *scene.trace(other, "other_"),
         ]
 

@@ -29,7 +29,7 @@ _LACKING = {
     "inline PTX": r"\basm\b|\b__asm|Assembler messages",
     "textures and surfaces": r"\b(tex|surf)[123]D",
     "launches from a kernel or from host code": r"<<<",
-    "cooperative groups other than a block and its tiles": r"cooperative.groups",
+    "cooperative groups that work across blocks": r"cooperative.groups",
     "CUB and Thrust": r"\b(cub|thrust)(/|::)",
     "asynchronous copies": r"__pipeline_|memcpy_async",
 }

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from optest_kernels.core import dispatch, registry
-from optest_kernels.core.dtypes import FLOAT32, FLOAT64, DType, as_dtype
+from optest_kernels.core.dtypes import FLOAT32, FLOATS, DType, as_dtype
 from optest_kernels.core.kernel import Variant
 from optest_kernels.core.op import Op
 from optest_kernels.core.place import Place
@@ -22,7 +22,19 @@ if TYPE_CHECKING:
     from .variant_case import VariantCase
 
 _SKIPS = (unittest.SkipTest, pytest.skip.Exception)
-_GPU_LIBRARIES = ("cudnn", "cublas")
+_HOMES = (
+    ("cpu", "plain"),
+    ("cpu", "onednn"),
+    ("cuda", "plain"),
+    ("cuda", "cudnn"),
+    ("cuda", "cublas"),
+    ("cuda_emulated", "plain"),
+    ("xpu", "plain"),
+)
+
+
+class _Offered(str):
+    """A place or library that a throwaway instance was handed, and so has not pinned."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +51,11 @@ class Pins:
         if not isinstance(test.op_type, str):
             raise ValueError(f"{type(test).__name__} must set self.op_type to a name in setUp")
         dtype = None if test.dtype is None else as_dtype(test.dtype)
-        library = test.library if test.library is not None else flagged_library(test)
-        return cls(test.op_type, place_name(test.place), library, dtype)
+        place, library = (
+            None if isinstance(name, _Offered) else name for name in (test.place, test.library)
+        )
+        library = flagged_library(test) if library is None else library
+        return cls(test.op_type, place_name(place), library, dtype)
 
     def allow(self, variant: Variant) -> bool:
         pinned = self.place, self.library, self.dtype
@@ -84,8 +99,8 @@ def variants_of(pins: Pins) -> list[Variant]:
     if allowed := [variant for variant in registered if pins.allow(variant)]:
         return allowed
     library = pins.library or "plain"
-    homes = [variant.place for variant in registered if variant.library == library]
-    home = homes[0] if homes else "cuda" if library in _GPU_LIBRARIES else "cpu"
+    homes = [*(variant[:2] for variant in registered), *_HOMES]
+    home = next((place for place, name in homes if name == library), "cpu")
     return [Variant(pins.place or home, library, FLOAT32 if pins.dtype is None else pins.dtype)]
 
 
@@ -93,7 +108,7 @@ def dtype_markers(cls: "type[VariantCase]", op: Op, variant: Variant) -> list[st
     """The `out_dtype` that the class gives this variant, for operators that have one."""
     if "out_dtype" not in op.attributes:
         return []
-    test, _ = _rehearse(cls, variant.dtype)
+    test, _ = _rehearse(cls, variant)
     return out_dtype_markers(op, test._declared().attrs or {})
 
 
@@ -105,19 +120,33 @@ def out_dtype_markers(op: Op, attrs: Mapping[str, Any]) -> list[str]:
 
 
 def _discover(cls: "type[VariantCase]") -> Pins | None:
-    # Whatever stays the same under two different dtypes is fixed by the class.
-    (first, error), (second, _) = _rehearse(cls, FLOAT32), _rehearse(cls, FLOAT64)
-    if first.op_type is None and error is not None:
-        if isinstance(error, _SKIPS):
-            return None
-        raise error
-    pins, other = Pins.of(first), Pins.of(second if second.op_type else first)
-    if second.op_type and pins.dtype is not None and pins.dtype == other.dtype:
-        return pins
-    op = registry.op(pins.op_type)
-    built, built_again = _data_dtype(op, first), _data_dtype(op, second)
-    fixed = built is not None and built_again is not None and built == built_again
-    return replace(pins, dtype=built if fixed else None)
+    """Whatever stays the same under two different dtypes is fixed by the class."""
+    named: dict[DType, VariantCase] = {}
+    errors = []
+    for place, library in _HOMES:  # past the first only for a setUp that skips most variants
+        for dtype in FLOATS:
+            test, error = _rehearse(cls, Variant(_Offered(place), _Offered(library), dtype))
+            if test.op_type is not None or error is None:
+                named[dtype] = test
+            elif not isinstance(error, _SKIPS):
+                errors.append(error)
+            if len(named) == 2:
+                break
+        if named:
+            return _fixed_in(named)
+        if errors:
+            raise errors[0]
+    return None
+
+
+def _fixed_in(tests: "Mapping[DType, VariantCase]") -> Pins:
+    first = Pins.of(next(iter(tests.values())))
+    op = registry.op(first.op_type)
+    declared = {Pins.of(test).dtype for test in tests.values()}
+    if first.dtype is not None and len(declared) == 1 and declared != set(tests):
+        return first
+    built = {_data_dtype(op, test) for test in tests.values()}
+    return replace(first, dtype=built.pop() if len(built) == 1 < len(tests) else None)
 
 
 def _data_dtype(op: Op, test: "VariantCase") -> DType | None:
@@ -133,13 +162,15 @@ def _data_dtype(op: Op, test: "VariantCase") -> DType | None:
     return None
 
 
-def _rehearse(cls: "type[VariantCase]", dtype: DType) -> "tuple[VariantCase, BaseException | None]":
+def _rehearse(
+    cls: "type[VariantCase]", offer: Variant
+) -> "tuple[VariantCase, BaseException | None]":
     """A throwaway instance after setUp. What it raises is raised again when its tests run."""
-    test, error = _set_up(cls, dtype)
+    test, error = _set_up(cls, offer)
     if error is not None and not isinstance(error, _SKIPS):  # it may need setUpClass
         try:
             cls.setUpClass()
-            test, error = _set_up(cls, dtype)
+            test, error = _set_up(cls, offer)
             cls.tearDownClass()
         except (Exception, *_SKIPS) as class_error:
             error = class_error
@@ -147,10 +178,9 @@ def _rehearse(cls: "type[VariantCase]", dtype: DType) -> "tuple[VariantCase, Bas
     return test, error
 
 
-def _set_up(cls: "type[VariantCase]", dtype: DType) -> "tuple[VariantCase, BaseException | None]":
+def _set_up(cls: "type[VariantCase]", offer: Variant) -> "tuple[VariantCase, BaseException | None]":
     test = cls(next(iter(unittest.TestLoader().getTestCaseNames(cls)), "runTest"))
-    if cls.dtype is None:
-        test.dtype = dtype
+    test._offer(offer)
     error = None
     try:
         with np.errstate(all="ignore"):

@@ -36,7 +36,7 @@ class VariantCase(unittest.TestCase):
     rng: np.random.Generator
 
     _variant: Variant | None = None
-    _attempted = False  # a check was called, though it may have been refused
+    _refusal: str | None = None  # why a check that was called may not have reached a kernel
 
     def __init__(self, methodName: str = "runTest") -> None:
         if SEPARATOR in methodName and not hasattr(type(self), methodName):
@@ -80,10 +80,16 @@ class VariantCase(unittest.TestCase):
         assert pins is not None
         if reason := registry.why_unavailable(registry.op(pins.op_type), variant):
             raise Skipped(reason)
-        self.place, self.library, self.dtype = variant
+        self._offer(variant)
         self._prepare(rerun.seed())
         set_up()
         self._flags_at_set_up = flagged_library(self)
+
+    def _offer(self, variant: Variant) -> None:
+        """Fill in what the class has not pinned; a pin stays as the user spelt it."""
+        for name, value in variant._asdict().items():
+            if getattr(self, name) is None:
+                setattr(self, name, value)
 
     def _prepare(self, seed: int) -> None:
         """Seed the generators and call the hooks; this comes before setUp."""
@@ -102,7 +108,7 @@ class VariantCase(unittest.TestCase):
 
     def _current_variant(self) -> Variant:
         """The variant in the item's name, once sure that the test has not asked for another."""
-        self._attempted = True
+        self._refusal = "every check was refused before it reached a kernel"
         if self._variant is None:
             raise RuntimeError("checks need a variant: run this test with pytest or unittest")
         now, collected = Pins.of(self), pins_of(type(self))
@@ -132,8 +138,8 @@ class VariantCase(unittest.TestCase):
         return test
 
     def _reached_no_kernel(self) -> None:
-        if self._attempted:
-            raise Skipped("every check was refused before it reached a kernel")
+        if self._refusal:
+            raise Skipped(self._refusal)
         raise AssertionError(
             "no kernel ran: this test made no check. Call self.check_output() or"
             " self.check_grad(...), or self.skipTest(reason)"

@@ -10,6 +10,7 @@ import numpy as np
 
 from optest import case
 from optest.operators.trial import Skipped, Trial
+from optest_kernels.core import registry
 from optest_kernels.core.dtypes import BFLOAT16, FLOAT16, Array, DType
 from optest_kernels.core.errors import unknown_name
 
@@ -32,7 +33,6 @@ class OpTest(case.OpTest):
 
     use_xpu = _cpu_only = False
     check_prim = check_prim_pir = check_pir_onednn = False  # files read these without setting them
-    _other_place: str | None = None
 
     def check_output(
         self,
@@ -162,7 +162,7 @@ class OpTest(case.OpTest):
         test.dtype = None
         if self.is_xpu_op() or self._cpu_only:
             test.place = "cpu" if self._cpu_only else "xpu"
-        elif self.place is not None:
+        elif self.place not in (None, *registry.place_names()):
             test.place = core.place_name(self.place)
         if isinstance(self.op_type, str):
             op = translate.operator(self.op_type)
@@ -189,17 +189,10 @@ class OpTest(case.OpTest):
 
     def _reached_no_kernel(self) -> None:
         """Paddle's files return early where they have nothing to check, which is no pass."""
-        if self._other_place:
-            raise Skipped(f"this test asks for the place {self._other_place}")
-        raise Skipped("no kernel ran: the test returned without making a check")
+        raise Skipped(self._refusal or "no kernel ran: the test returned without making a check")
 
     def _runs_on(self, place: Any) -> bool:
-        """Files loop over places, so the call for another item's place must not end this one."""
-        name = core.place_name(place)
-        if name != self._current_variant().place:
-            self._other_place = name
-            return False
-        return True
+        return super()._runs_on(core.place_name(place))
 
     def _is_flagged(self, flag: str) -> bool:
         return bool(getattr(self, flag) or (self.attrs or {}).get(flag))

@@ -127,7 +127,9 @@ def _outcome(report: pytest.TestReport) -> tuple[str, str]:
         crash = getattr(report.longrepr, "reprcrash", None)
         return "failed", crash.message if crash else report.longreprtext
     if report.skipped and hasattr(report, "wasxfail"):
-        return "xfailed", report.wasxfail.removeprefix("reason: ").removeprefix("known difference: ")
+        return "xfailed", report.wasxfail.removeprefix("reason: ").removeprefix(
+            "known difference: "
+        )
     if report.skipped and isinstance(report.longrepr, tuple):
         return "skipped", report.longrepr[2].removeprefix("Skipped: ")
     return "passed", ""

@@ -44,7 +44,9 @@ def test_a_registered_kernel_gets_the_whole_suite_and_a_failure_reruns(optest_co
     chosen = "cpu and not cuda and not (relu and (plain or (cpu_known and not nan)))"
     result = optest_command("verify", "relu", "cube", "--load", "my kernels.py", "-k", chosen)
     assert result.ret == 1
-    verdicts = dict(re.findall(r"^(?:relu|cube) +cpu +(\w+) [ -]*(?:pass, )?(\S+)", result.stdout.str(), re.M))
+    verdicts = dict(
+        re.findall(r"^(?:relu|cube) +cpu +(\w+) [ -]*(?:pass, )?(\S+)", result.stdout.str(), re.M)
+    )
     assert verdicts == {
         **dict.fromkeys(["plain", "right", "declared", "positive"], "pass"),
         **dict.fromkeys(["drops_nan", "mended"], "FAIL"),

@@ -156,7 +156,7 @@ def test_attributes_in_any_spelling(variant):
         ((1, 4, 4), {}, ValueError, "4 axes of NCHW"),
         ((1, 1, 0, 4), {"paddings": 1}, ValueError, "at least 1"),
         ((1, 1, 4, 4), {"ksize": None}, TypeError, "missing attribute ksize"),
-        ((1, 1, 4, 4), {"ksize": 0}, ValueError, "ksize=0"),
+        ((1, 1, 4, 4), {"ksize": 0}, ValueError, r"ksize=\(0, 0\)"),
         ((1, 1, 4, 4), {"ksize": (2, 5)}, ValueError, "along the width it spans 5"),
         ((1, 1, 4, 4), {"ksize": 6, "strides": 2, "ceil_mode": True}, ValueError, "no window"),
         ((1, 1, 4, 4), {"paddings": (0, 0, 0, 2)}, ValueError, "smaller than the window"),
@@ -180,3 +180,8 @@ def test_integers_are_refused():
 def test_an_output_too_large_to_allocate():
     with pytest.raises(MemoryError, match="too large to allocate"):
         ok.pool2d(normal((1, 1, 2, 2)), ksize=2**40, adaptive=True, pooling_type="max")
+
+
+def test_global_pooling_ignores_a_placeholder_ksize():
+    x = np.arange(4, dtype=np.float32).reshape(1, 1, 2, 2)
+    assert ok.pool2d(x, ksize=[-1, -1], pooling_type="max", global_pooling=True).item() == 3

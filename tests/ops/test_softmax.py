@@ -140,3 +140,17 @@ def test_onednn_works_in_tiles():
     assert len(ran) == 2
     assert (p[:-1] == 1 / 1024).all()
     assert np.isnan(p[-1]).all()
+
+
+def test_paddles_use_softmax_is_accepted_only_when_true():
+    logits, label = np.zeros((1, 2), np.float32), np.zeros((1, 1), np.int64)
+    assert ok.softmax_with_cross_entropy(logits, label, use_softmax=True)[0].tolist() == [[0.5] * 2]
+    with pytest.raises(ValueError, match="use_softmax=False: only True is supported"):
+        ok.softmax_with_cross_entropy(logits, label, use_softmax=False)
+
+
+def test_a_bad_label_is_found_far_into_a_batch():
+    label = np.zeros(2**20 + 2, np.int8)
+    label[-1] = 2
+    with pytest.raises(ValueError, match=rf"label 2 at index \({2**20 + 1},\)"):
+        ok.softmax_with_cross_entropy(np.zeros((label.size, 2), np.float16), label)

@@ -83,12 +83,18 @@ integers = several(integer)
 reals = several(real)
 
 
-def positive_pair(value: Any) -> tuple[int, ...]:
-    """(height, width), each at least 1."""
-    pair: tuple[int, ...] = integers(value)
-    if len(pair) not in (1, 2) or min(pair) < 1:
+def pair(value: Any) -> tuple[int, ...]:
+    """(height, width)."""
+    sizes: tuple[int, ...] = integers(value)
+    if len(sizes) not in (1, 2):
         raise ValueError("it must be one positive integer, or two (height, width)")
-    return pair * (2 // len(pair))
+    return sizes * (2 // len(sizes))
+
+
+def positive_pair(value: Any) -> tuple[int, ...]:
+    if min(sizes := pair(value)) < 1:
+        raise ValueError("it must be one positive integer, or two (height, width)")
+    return sizes
 
 
 def four_sides(value: Any) -> tuple[int, ...]:

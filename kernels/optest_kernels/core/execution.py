@@ -25,21 +25,22 @@ def validate_out(op: Op, out: Any, specs: Sequence[Spec] | None) -> tuple[Array,
                 f"{op.name}: out is {given.dtype} of shape {given.shape}, but the result is"
                 f" {specs[index].dtype} of shape {specs[index].shape}"
             )
-        if isinstance(array, np.ndarray):
-            _require_writable(op, array, outs[:index])
+        _require_writable(op, array, outs[:index])
     return outs
 
 
-def _require_writable(op: Op, array: np.ndarray[Any, Any], others: Sequence[Array]) -> None:
+def _require_writable(op: Op, array: Array, others: Sequence[Array]) -> None:
+    if not hasattr(array, "flags"):  # a place's own type, whose layout we cannot see
+        return
     if not array.flags.c_contiguous:
         reach = array.itemsize
         for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
             if size > 1 and stride < reach:
                 raise ValueError(f"{op.name}: out overlaps itself, with strides {array.strides}")
             reach += stride * (size - 1)
-    if not array.flags.writeable:
+    if isinstance(array, np.ndarray) and not array.flags.writeable:
         raise ValueError(f"{op.name}: out is read-only")
-    if any(isinstance(other, np.ndarray) and np.shares_memory(array, other) for other in others):
+    if any(type(other) is type(array) and np.shares_memory(array, other) for other in others):
         raise ValueError(f"{op.name}: the arrays in out overlap one another")
 
 
@@ -55,28 +56,31 @@ def execute(
     operands = [*(grad_out or ()), *inputs]
     if not kernel.takes_packed:
         operands = [x.array if type(x) is Packed else x for x in operands]
-    if call.op.check_values:
-        try:
-            call.op.check_values(call.plan, *operands[len(grad_out or ()) :])
-        except ValueError as error:
-            raise ValueError(f"{call.op.name}: {error}") from None
     launch = _run_planned if kernel.planned else _run_unplanned
-    if place.name == "cpu":
-        return launch(call, kernel, place, operands, specs, outs)
-
-    arrays = [x.array if type(x) is Packed else x for x in operands if x is not None]
-    if place.owns(arrays[0]):
-        with place.activate([*arrays, *(outs or ())]):
+    arrays = [x.array if type(x) is Packed else x for x in operands]
+    present = [x for x in (*arrays, *(outs or ())) if x is not None]
+    if place.name == "cpu" or place.owns(present[0]):
+        with place.activate(present):
+            _check_values(call, arrays)
             return launch(call, kernel, place, operands, specs, outs)
     # NumPy arrays sent to another place come back as NumPy arrays.
-    operands = [x.array if type(x) is Packed else x for x in operands]
-    sent = [None if x is None else place.to_device(np.asarray(x)) for x in operands]
+    _check_values(call, arrays)
+    sent = [None if x is None else place.to_device(np.asarray(x)) for x in arrays]
     results = tuple(map(place.to_host, launch(call, kernel, place, sent, specs, None)))
     if outs is None:
         return results
     for result, out in zip(results, outs, strict=True):
         out[...] = result
     return outs
+
+
+def _check_values(call: Call, operands: Sequence[Array | None]) -> None:
+    op = call.op
+    if op.check_values:
+        try:
+            op.check_values(call.plan, *operands[-len(op.inputs) :])
+        except ValueError as error:
+            raise ValueError(f"{op.name}: {error}") from None
 
 
 def _run_planned(

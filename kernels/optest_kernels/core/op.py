@@ -33,6 +33,8 @@ class Op:
     plan: Callable[..., Plan] | None = None
     # (plan, *inputs); raises for what only the data shows, such as a label out of range.
     check_values: Callable[..., None] | None = None
+    # Paddle's switches that we have in one position only; they never reach a kernel.
+    fixed_flags: Mapping[str, bool] = field(default_factory=dict)
     optional_inputs: frozenset[str] = frozenset()
     wrt: tuple[str, ...] | None = None  # differentiable inputs; None means the floating ones
     grad_outputs: tuple[str, ...] | None = None  # what grad_out belongs to; None means all
@@ -75,6 +77,9 @@ class Op:
                 except (TypeError, ValueError, OverflowError) as error:
                     kind = TypeError if isinstance(error, TypeError) else ValueError
                     raise kind(f"{self.name}: {name}={value!r:.200}: {error}") from None
+            elif name in self.fixed_flags:
+                if value != (only := self.fixed_flags[name]):
+                    raise ValueError(f"{self.name}: {name}={value!r}: only {only} is supported")
             elif name not in TUNING_HINTS:
                 known = [*self.attributes, "out", "place", "library", "use_cudnn", "use_mkldnn"]
                 raise UnknownKeywordError(f"{self.name}: {unknown_name('attribute', name, known)}")

@@ -69,6 +69,10 @@ class Place:
         """Enter the device that holds `arrays`; ValueError if they are on several."""
         return contextlib.nullcontext()
 
+    def current_queue(self) -> tuple[int, int]:
+        """The device and the stream that work goes to now."""
+        return 0, 0
+
     def empty(self, shape: Shape, dtype: DType) -> Array:
         require_host_memory(math.prod(shape) * dtype.itemsize, shape)
         return np.empty(shape, dtype)

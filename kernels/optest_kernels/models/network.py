@@ -42,7 +42,7 @@ class Network:
         self.name, self.dtype = name, dtype
         self._steps, self._smallest_image = steps, smallest_image
         self._place, self._library = place, library
-        self._constants: dict[tuple[str, int], Any] = {}  # copies on other places
+        self._constants: dict[tuple[str, int, int], Any] = {}  # copies on other places
         self._workspace = threading.local()  # for the latest shape and place
 
     def __repr__(self) -> str:
@@ -56,8 +56,14 @@ class Network:
         library = library or self._library
         where = choose_place(place or (home.name if home else self._place), library)
         strict = self._operators_of(library, where)
+        if home is None:
+            return where.to_host(self._run(where.to_device(images), where, library, strict))
+        with where.activate([images]):
+            return self._run(images, where, library, strict)
+
+    def _run(self, images: Array, where: Place, library: str | None, strict: set[str]) -> Array:
         first, steps = self._bound(images.shape, where)
-        self._to_nhwc(images if home else where.to_device(images), first, where)
+        self._to_nhwc(images, first, where)
         for step in steps:
             dispatch.run(
                 step.op,
@@ -68,8 +74,7 @@ class Network:
                 library=library if step.op.name in strict else None,
                 preferred=_FASTEST.get(step.op.name, ()),
             )
-        logits = steps[-1].out[:, 0, 0].copy()
-        return logits if home else where.to_host(logits)
+        return steps[-1].out[:, 0, 0].copy()
 
     def _validate(self, images: Array) -> Place | None:
         home = None if isinstance(images, np.ndarray) else registry.place_of(images)
@@ -109,10 +114,11 @@ class Network:
     def _bound(self, shape: Shape, where: Place) -> tuple[Array, list[_BoundStep]]:
         """The input buffer and the calls, with every activation a view of a few shared buffers."""
         latest: dict[Any, Any] = vars(self._workspace).setdefault("latest", {})
-        if (shape, where.name) not in latest:
+        key = (shape, where.name, where.current_queue())  # two streams must not share buffers
+        if key not in latest:
             latest.clear()  # frees the old buffers before the new ones are made
-            latest[shape, where.name] = self._bind(shape, where)
-        bound: tuple[Array, list[_BoundStep]] = latest[shape, where.name]
+            latest[key] = self._bind(shape, where)
+        bound: tuple[Array, list[_BoundStep]] = latest[key]
         return bound
 
     def _bind(self, shape: Shape, where: Place) -> tuple[Array, list[_BoundStep]]:
@@ -149,7 +155,8 @@ class Network:
     def _constant(self, constant: Packed | Array | None, where: Place) -> Any:
         if constant is None or where.name == "cpu":
             return constant
-        key = (where.name, id(constant))
+        device, _ = where.current_queue()
+        key = (where.name, device, id(constant))
         if key not in self._constants:
             self._constants[key] = (
                 Packed(where.to_device(constant.array))

@@ -1,4 +1,4 @@
-// The cooperative groups that lie within a block: the block itself, and tiles of a warp.
+// Cooperative groups: the block, tiles of a warp, and the grid for its index arithmetic alone.
 #pragma once
 
 namespace cooperative_groups {
@@ -41,8 +41,26 @@ template <unsigned Size, class Parent = void> struct thread_block_tile {
   static unsigned mask() { return ~0u >> (optest::WARP_SIZE - Size) << first(); }
 };
 
+struct grid_group {
+  using Count = unsigned long long;
+  static Count block_rank() {
+    return blockIdx.x + gridDim.x * (blockIdx.y + Count{gridDim.y} * blockIdx.z);
+  }
+  static Count num_blocks() { return Count{gridDim.x} * gridDim.y * gridDim.z; }
+  static Count thread_rank() {
+    return block_rank() * thread_block::size() + thread_block::thread_rank();
+  }
+  static Count num_threads() { return num_blocks() * thread_block::size(); }
+  static Count size() { return num_threads(); }
+};
+
+inline grid_group this_grid() { return {}; }
 inline thread_block this_thread_block() { return {}; }
 template <unsigned Size> thread_block_tile<Size> tiled_partition(thread_block) { return {}; }
+template <unsigned Size, unsigned Whole>
+thread_block_tile<Size> tiled_partition(thread_block_tile<Whole>) {
+  return {};
+}
 template <class Group> void sync(const Group& group, int line = __builtin_LINE()) {
   group.sync(line);
 }

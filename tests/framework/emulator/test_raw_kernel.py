@@ -251,3 +251,14 @@ def test_a_missing_compiler_says_what_to_install(compiler, advice):
     )
     assert advice in done.stderr
     assert "apt install g++" in done.stderr
+
+
+def test_a_cooperative_grid_gives_its_ranks():
+    code = """#include <cooperative_groups.h>
+    __global__ void k(int* y) {
+      auto grid = cooperative_groups::this_grid();
+      y[grid.thread_rank()] = grid.size() - grid.thread_rank();
+    }"""
+    y = np.zeros(24, np.int32)
+    optest.RawKernel(code, "k")((2, 2), (3, 2), (y,))
+    assert y.tolist() == list(range(24, 0, -1))

@@ -22,6 +22,7 @@ def test_an_unpinned_class_runs_on_every_variant(run):
         ("def init_dtype(self): self.dtype = 'float16'", ["cpu_plain_float16"]),
         ("def init_data_type(self): self.dtype = np.float16", ["cpu_plain_float16"]),
         ("def setUp(self): self.dtype = np.float16; super().setUp()", ["cpu_plain_float16"]),
+        ("dtype = np.float16\n    def init_dtype(self): self.dtype(1)", ["cpu_plain_float16"]),
         ("library = 'onednn'", ["cpu_onednn_float32"]),
         ("def init_kernel_type(self): self.use_mkldnn = True", ["cpu_onednn_float32"]),
         ("def setUp(self): super().setUp(); self.attrs['use_onednn'] = 1", ["cpu_onednn_float32"]),
@@ -137,6 +138,22 @@ def test_data_from_set_up_class_still_pins(run):
             def test_output(self): self.check_output()
     """)
     assert result.by_name == {"TestIt::test_output__cpu_plain_float16": "passed"}
+
+
+@pytest.mark.parametrize(
+    ("condition", "passing"),
+    [
+        ("self.dtype == np.float16", ["cpu_plain_float16"]),
+        ("self.library.startswith('one')", ["cpu_onednn_float32"]),
+    ],
+)
+def test_a_set_up_that_skips_some_variants_keeps_the_others(run, condition, passing):
+    body = f"def setUp(self): {condition} or self.skipTest('no'); super().setUp()"
+    result = run(subclass(body))
+    assert result.variants == toy.VARIANTS
+    assert [name for name, outcome in result.by_name.items() if outcome == "passed"] == [
+        f"TestIt::test_output__{name}" for name in passing
+    ]
 
 
 def test_a_class_that_skips_itself_is_skipped(run):

@@ -31,7 +31,7 @@ class TestIt(Base):
     [
         "self.outputs = {'Out': y}; self.check_output()",
         "self.outputs = {'Out': y.astype('float16')}; self.check_output()",
-        "self.check_output_with_place('cpu')",
+        "for place in 'cuda', 'cpu', 'xpu': self.check_output_with_place(place)",
         "self.check_grad({'X'}, ['Out'])",
         "self.check_grad_with_place('cpu', ['X'], 'Out')",
         "self.check_grad(['X'], 'Out', user_defined_grads=[slope / x.size])",

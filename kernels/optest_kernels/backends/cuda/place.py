@@ -105,6 +105,9 @@ class CudaPlace(LaunchingPlace):
         device: AbstractContextManager[Any] = _cupy().cuda.Device(single_device(devices))
         return device
 
+    def current_queue(self) -> tuple[int, int]:  # pragma: needs a device
+        return _device(), int(_cupy().cuda.get_current_stream().ptr)
+
     def to_device(self, array: np.ndarray[Any, Any]) -> Array:  # pragma: needs a device
         return _cupy().asarray(_bits(np.asarray(array, order="C"))).view(array.dtype)
 

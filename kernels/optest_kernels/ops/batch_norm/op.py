@@ -72,6 +72,7 @@ def _plan(
     inputs=("X", *_PARAMETERS),
     outputs=("Y", "MeanOut", "VarianceOut", "SavedMean", "SavedVariance"),
     plan=_plan,
+    fixed_flags={"trainable_statistics": False},
     wrt=("X", "Scale", "Bias"),
     grad_outputs=("Y",),
 )

@@ -103,4 +103,5 @@ def pack_filter(filter: Array) -> Packed:
             f"pack_filter: filter has shape {filter.shape}; it must be (out channels,"
             " in channels / groups, height, width)"
         )
-    return Packed(filter)
+    with (registry.place_of(filter) or registry.place("cpu")).activate([filter]):
+        return Packed(filter)

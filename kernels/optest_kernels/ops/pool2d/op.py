@@ -14,7 +14,7 @@ from ...core.attributes import (
     PositivePair,
     one_of,
     optional,
-    positive_pair,
+    pair,
 )
 from ...core.declare import gradient_of, operator
 from ...core.dispatch import Options
@@ -87,6 +87,8 @@ def _plan(
         ksize, adaptive = (1, 1), True
     if ksize is None:
         raise TypeError("missing attribute ksize, which only global_pooling=True can do without")
+    if min(ksize) < 1:
+        raise ValueError(f"{ksize=}: it must be one positive integer, or two (height, width)")
 
     def along(axis: int, name: str) -> Axis:
         size, window, stride = sizes[axis], ksize[axis], strides[axis]
@@ -141,7 +143,7 @@ def _image_shape(x: Spec, data_format: str) -> list[int]:
 def pool2d(
     x: Array,
     *,
-    ksize: Annotated[Ints | None, optional(positive_pair)] = None,
+    ksize: Annotated[Ints | None, optional(pair)] = None,
     pooling_type: Annotated[str, one_of("max", "avg")],
     strides: PositivePair = 1,
     paddings: Paddings = 0,

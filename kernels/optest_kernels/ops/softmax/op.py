@@ -12,6 +12,8 @@ from ...core.dispatch import Options
 from ...core.dtypes import Array, Shape, Spec
 from ...core.op import Plan
 
+_LABELS_AT_ONCE = 2**20  # bounds the scratch memory of checking them
+
 
 @dataclass(frozen=True)
 class SoftmaxPlan(Plan):
@@ -69,15 +71,19 @@ def _plan_cross_entropy(
 def _check_labels(plan: CrossEntropyPlan, logits: Array, label: Array) -> None:
     if plan.soft_label:
         return
-    classes = label.astype(np.int64).ravel()  # CuPy cannot compare with ints outside a dtype
-    wrong = (classes < 0) | (classes >= plan.length)
-    if plan.ignore_index >= 0 or label.dtype.kind == "i":  # else a huge uint64 could pass for it
-        wrong &= classes != plan.ignore_index
-    if wrong.any():
-        first = int(wrong.argmax())
+    flat = label.reshape(-1)
+    for start in range(0, flat.size, _LABELS_AT_ONCE):
+        # CuPy cannot compare with integers outside an array's dtype.
+        classes = flat[start : start + _LABELS_AT_ONCE].astype(np.int64)
+        wrong = (classes < 0) | (classes >= plan.length)
+        if plan.ignore_index >= 0 or label.dtype.kind == "i":  # or a huge uint64 could pass for it
+            wrong &= classes != plan.ignore_index
+        if not wrong.any():
+            continue
+        first = start + int(wrong.argmax())
         index = tuple(map(int, np.unravel_index(first, label.shape)))
         raise ValueError(
-            f"the label {int(label.ravel()[first])} at index {index} is out of range: with"
+            f"the label {int(flat[first])} at index {index} is out of range: with"
             f" {plan.length} classes it must be from 0 to {plan.length - 1}, or"
             f" ignore_index={plan.ignore_index}"
         )
@@ -93,6 +99,7 @@ def softmax(x: Array, *, axis: Integer = -1, **options: Unpack[Options]) -> Arra
     outputs=("Softmax", "Loss"),
     plan=_plan_cross_entropy,
     check_values=_check_labels,
+    fixed_flags={"use_softmax": True},
     wrt=("Logits",),
     grad_outputs=("Loss",),
 )
