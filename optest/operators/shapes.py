@@ -19,7 +19,9 @@ from .trial import Trial
 NAME = "shapes"
 # Vector and block widths are powers of two, so one size stands beside many of them at once.
 _LONG = 4097  # a sum of like terms stalls at 256 in bfloat16, and at 2048 in float16
-_SIZES = (0, 1, 65, 255, 256, _LONG)
+_ODD = 65
+_SIZES = (0, 1, _ODD, 255, 256, _LONG)
+_UNITS = (1, 2, 3, 4, 8)  # the usual numbers of gates, halves and groups
 _BACKGROUND = (3, 5, 9, 17)  # for the other dimensions: odd, and as small as the operator allows
 _TARGET_ELEMENTS = 2**11  # of all inputs; a check of fewer is hardly quicker
 _MOST_ELEMENTS = 2**17  # of all inputs and outputs, which keeps the probe near a second at worst
@@ -51,15 +53,16 @@ def resizings(trial: Trial, seed: int) -> Iterator[Trial]:
     rng = np.random.default_rng(seed)
     free = dimensions(trial)
     background = shapes_of(trial)
-    for dimension in free:
-        background = _smallest(trial, background, dimension, _BACKGROUND)
+    units = {dimension: _unit(trial, dimension) for dimension in free}
+    for dimension, unit in units.items():
+        background = _smallest(trial, background, dimension, [n * unit for n in _BACKGROUND])
     seen = [shapes_of(trial)]
     for size in _SIZES:
-        for dimension in free:
-            shapes = resized(background, dimension, size)
+        for dimension, unit in units.items():
+            shapes = resized(background, dimension, size * unit)
             if not accepts(trial, shapes):
                 continue
-            shapes = _thinned(trial, shapes, [other for other in free if other != dimension])
+            shapes = _thinned(trial, shapes, {k: v for k, v in units.items() if k != dimension})
             if shapes not in seen and _elements(shapes) <= _MOST_ELEMENTS:
                 seen.append(shapes)
                 if drawn := _filled(trial, shapes, rng, same_sign=size == _LONG):
@@ -73,13 +76,21 @@ def _smallest(
     return next((each for each in smaller if accepts(trial, each)), shapes)
 
 
-def _thinned(trial: Trial, shapes: list[Shape], others: list[Dimension]) -> list[Shape]:
+def _unit(trial: Trial, dimension: Dimension) -> int:
+    """What the dimension must be a multiple of, as when a gated unit splits it in two.
+
+    It is tried at a long odd size, since broadcasting lets a reference accept 1 or 3 by accident.
+    """
+    shapes = shapes_of(trial)
+    return next((n for n in _UNITS if accepts(trial, resized(shapes, dimension, _ODD * n))), 1)
+
+
+def _thinned(trial: Trial, shapes: list[Shape], units: dict[Dimension, int]) -> list[Shape]:
     """Cheaper shapes. The last dimension keeps two, or an outer axis would become an inner one."""
-    for dimension in others:
+    for place, (dimension, unit) in enumerate(units.items(), 1):
         if _elements(shapes) > _TARGET_ELEMENTS:
-            shapes = _smallest(
-                trial, shapes, dimension, (2,) if dimension is others[-1] else (1, 2)
-            )
+            counts = (2,) if place == len(units) else (1, 2)
+            shapes = _smallest(trial, shapes, dimension, [n * unit for n in counts])
     return shapes
 
 

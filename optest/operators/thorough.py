@@ -19,6 +19,10 @@ from .trial import Trial
 __unittest = True  # keeps this module's frames out of tracebacks
 
 Check: TypeAlias = Callable[[Trial, bool], Result]  # one direction, with or without the probes
+_WAY_OUT = (
+    "If this shape is not valid, raise in the reference, raise optest_kernels.UnsupportedError in"
+    " the kernel, or declare skip_probes=['shapes'] with a reason"
+)
 
 
 def check_thoroughly(
@@ -61,9 +65,11 @@ def _check_resized(trial: Trial, check: Check) -> bool:
     except CheckFailure as failure:
         failure.probe = shapes.NAME
         failure.summary += f" {where}"
+        if failure.mismatch is None:
+            failure.add_note(_WAY_OUT)
         raise
     except Exception as error:
-        raised = CheckFailure(f"the kernel raised {error!r:.300} {where}")
+        raised = CheckFailure(f"the kernel raised {error!r:.300} {where}", [_WAY_OUT])
         raised.probe = shapes.NAME
         raise raised from error
     return True

@@ -23,7 +23,10 @@ def describe(mismatch: Mismatch) -> list[str]:
 
 def _describe(mismatch: Mismatch) -> list[str]:
     evidence = Evidence.of(mismatch)
-    return [*_lines(location(evidence.wrong), appearance(evidence)), *text_map(evidence.wrong)]
+    where = location(evidence.wrong)
+    if where and not np.isfinite(evidence.expected).any():
+        where = Finding(where.text)  # the place is only where the inputs held NaN or infinity
+    return [*_lines(where, appearance(evidence)), *text_map(evidence.wrong)]
 
 
 def _describe_bias(mismatch: Mismatch) -> list[str]:

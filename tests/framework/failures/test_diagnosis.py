@@ -111,6 +111,11 @@ def test_scalars_with_a_telling_value(actual, expected, dtype, cause):
     assert cause in described(np.array(float(actual)), np.array(float(expected)), dtype)
 
 
+def test_a_nan_planted_in_the_tail_does_not_blame_the_tail():
+    text = described(RIGHT, expected=spoilt(np.s_[..., 32:], np.nan))
+    assert "Likely cause: a comparison, min or max drops NaN" in text
+
+
 def test_unwritten_elements():
     assert "unwritten" in described(spoilt(NOISE > 1, np.nan), unwritten=NOISE > 1)
 

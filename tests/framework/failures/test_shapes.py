@@ -127,6 +127,21 @@ def test_no_broadcast_is_asked_for_and_values_stay_in_the_domain():
     assert "shapes" in result.probes
 
 
+def test_an_axis_that_is_split_in_two_stays_even():
+    def kernel(x):
+        return np.multiply(*np.split(x, 2, -1))
+
+    def reference(x):
+        return x[:, : x.shape[1] // 2] * x[:, x.shape[1] // 2 :]
+
+    assert "shapes" in check_mine(kernel, reference, drawn(X=(6, 16))).probes
+
+
+def test_a_crash_at_another_size_says_how_to_rule_the_size_out():
+    with pytest.raises(AssertionError, match="If this shape is not valid"):
+        check_mine(peeks_at_the_first_row, row_sum, drawn(X=(4, 16)))
+
+
 def conv_trial(**attrs):
     inputs = drawn(Input=(2, 4, 9, 9), Filter=(6, 4, 3, 3))
     return Trial.of(registry.op("conv2d"), PLAIN, inputs, attrs)
