@@ -193,7 +193,7 @@ def _as_array(position: int, value: Any) -> np.ndarray[Any, Any]:
             f"input {position} has dtype {array.dtype}; the checker takes"
             f" {', '.join(map(str, ALL_DTYPES))}"
         )
-    return array.astype(native, order="C")
+    return array.astype(native, order="C" if 0 in array.strides else "K")
 
 
 def _contract(

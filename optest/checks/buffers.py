@@ -35,6 +35,14 @@ class Layout:
 DENSE = Layout()
 
 
+def layout_of(array: NDArray) -> Layout:
+    """Dense, with the axes in the order that `array` has them in memory."""
+    if array.flags.c_contiguous or 0 in array.strides:
+        return DENSE
+    steps = tuple(stride // array.itemsize for stride in np.empty_like(array).strides)
+    return Layout(lambda _: steps)
+
+
 def bits(array: NDArray) -> NDArray:
     return array.view(f"u{array.itemsize}")
 

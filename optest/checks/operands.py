@@ -8,6 +8,7 @@ import numpy as np
 from optest_kernels.core.contract import Contract, Interval
 from optest_kernels.core.dtypes import FLOAT16, DType, is_floating
 
+from .buffers import DENSE, Layout
 from .rounding import NDArray, grid, round_to, ulp, value_range, widen
 from .statistics import finite_or_zero, peak
 
@@ -27,6 +28,7 @@ class Operand:
     domain: Interval | None = None
     backward: bool = False  # of a backward kernel
     is_seed: bool = False  # grad_out, not an input
+    layout: Layout = DENSE
 
     @property
     def dtype(self) -> DType:

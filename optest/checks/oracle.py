@@ -5,13 +5,15 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from optest_kernels.core.dtypes import ALL_DTYPES, FLOAT64
+from optest_kernels.core.dtypes import ALL_DTYPES, BFLOAT16, FLOAT64
 
 from .rounding import NDArray, widen
 from .subject import Subject
 
 Arrays: TypeAlias = tuple[NDArray, ...]
 Item = TypeVar("Item")
+
+_BEYOND_FLOAT32 = 2.0**-30  # a relative change that float32 cannot hold
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
@@ -60,6 +62,14 @@ class Oracle:
         if results is None or [r.shape for r in results] != [r.shape for r in like]:
             return tuple(np.full(r.shape, np.nan) for r in like)
         return tuple(r.astype(FLOAT64, copy=False) for r in results)
+
+    def seems_narrow(self) -> bool:
+        """Whether float64 inputs that need every bit give results that use float32's, no more."""
+        wide = map(widen, self._subject.inputs)
+        results = self.on([x * (1 + _BEYOND_FLOAT32) if is_wide(x) else x for x in wide]) or ()
+        values = np.concatenate([[], *(r[np.isfinite(r)] for r in results if is_wide(r))])
+        is_coarse = (values.astype(BFLOAT16) == values) | (values == np.rint(values))  # steps
+        return bool((values.astype(np.float32) == values).all() and not is_coarse.all())
 
     def _call(self, inputs: Sequence[NDArray]) -> Any:
         return self._reference(*map(widen, inputs))

@@ -41,6 +41,11 @@ def _add_circumstances(failure: CheckFailure, session: Session[Any]) -> None:
         failure.summary += f" (probe {session.probe!r}: {session.situation})"
     pairs = zip(session.operands, session.arguments, strict=True)
     failure.add_note("Arguments: " + ", ".join(_describe(operand.name, x) for operand, x in pairs))
+    if session.oracle.seems_narrow():
+        failure.add_note(
+            "Check the reference first: it seems to compute in float32, as after .float(), and"
+            " must stay in float64"
+        )
     failure.add_note(f"Rerun: {rerun.command() or f'the same call, with seed={session.seed}'}")
 
 

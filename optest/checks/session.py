@@ -2,7 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -11,7 +11,7 @@ import numpy as np
 from optest_kernels.core.dtypes import ALL_DTYPES, FLOAT16, DType, is_floating
 from optest_kernels.core.errors import UnsupportedError
 
-from .buffers import Buffer
+from .buffers import Buffer, Layout
 from .failure import CheckFailure
 from .mantissa import MantissaTally
 from .operands import Operand
@@ -102,8 +102,9 @@ class Session(ABC, Generic[AnyTrial]):
             # One range for all means the data, not the indices or labels beside them.
             applies = is_floating(x.dtype) or not has_floats or contract.domains is not None
             domain = contract.domain_of(i) if applies else None
+            name, layout = subject.input_name(i), subject.layouts[i]
             operands.append(
-                Operand(first + i, subject.input_name(i), x, contract, domain, self.backward)
+                Operand(first + i, name, x, contract, domain, self.backward, layout=layout)
             )
         return operands
 
@@ -115,9 +116,16 @@ class Session(ABC, Generic[AnyTrial]):
         finally:
             self.poison = 0
 
+    def buffers(self, trial: AnyTrial, layouts: Mapping[int, Layout] | None = None) -> list[Buffer]:
+        """The arguments in guarded memory, laid out as the caller's were, or as `layouts` say."""
+        return [
+            Buffer.holding(x, (layouts or {}).get(operand.position, operand.layout))
+            for operand, x in zip(self.operands, trial.arrays, strict=True)
+        ]
+
     def run(self, trial: AnyTrial, buffers: Sequence[Buffer] | None = None) -> Arrays:
         """Copies of the results, which the kernel's next call cannot touch."""
-        buffers = buffers or [Buffer.holding(array) for array in trial.arrays]
+        buffers = buffers or self.buffers(trial)
         return tuple(np.array(result, order="C") for result in self.invoke(trial, buffers))
 
     def verify(self, trial: AnyTrial) -> Arrays:

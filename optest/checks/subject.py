@@ -4,8 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from optest_kernels.core.contract import Contract
 
+from .buffers import Layout, layout_of
 from .rounding import NDArray
 
 
@@ -40,6 +43,12 @@ class Subject:
     as_probe: bool = False  # judge the given inputs as leniently as a probe's
     positive_grad_out: bool = False  # so that the sums of a backward kernel have one sign
     require_finite: bool = False  # a reference that is not finite on finite inputs is misuse
+    layouts: tuple[Layout, ...] = ()  # in which the inputs were given, and the kernel gets them
+
+    def __post_init__(self) -> None:
+        # The checker indexes its own copies flatly, so those are in C order.
+        object.__setattr__(self, "layouts", self.layouts or tuple(map(layout_of, self.inputs)))
+        object.__setattr__(self, "inputs", tuple(np.asarray(x, order="C") for x in self.inputs))
 
     def input_name(self, position: int) -> str:
         return self.input_names[position] if self.input_names else f"input {position}"

@@ -10,6 +10,8 @@ from optest import conformance
 from optest.operators.selection import registered_variants
 from optest_kernels.core import registry
 
+_SWITCHES = ("-x", "-q", "-v", "-s")  # the common pytest options that take no value
+
 
 def run(options: argparse.Namespace) -> int:
     names, pytest_options = _split(options.extra)
@@ -40,6 +42,7 @@ def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
     names: list[str] = []
     options: list[str] = []
     for word in arguments:
-        is_value = options and (word not in known or options[-1] in ("-k", "-m"))
+        follows_option = options and options[-1].startswith("-") and options[-1] not in _SWITCHES
+        is_value = follows_option and (word not in known or options[-1] in ("-k", "-m"))
         (options if word.startswith("-") or is_value else names).append(word)
     return names, options

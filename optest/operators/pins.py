@@ -1,9 +1,10 @@
 """What an OpTest class pins, found by setting up throwaway instances, and the variants left."""
 
 import contextlib
+import itertools
 import unittest
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -121,22 +122,30 @@ def out_dtype_markers(op: Op, attrs: Mapping[str, Any]) -> list[str]:
 
 def _discover(cls: "type[VariantCase]") -> Pins | None:
     """Whatever stays the same under two different dtypes is fixed by the class."""
-    named: dict[DType, VariantCase] = {}
-    errors = []
-    for place, library in _HOMES:  # past the first only for a setUp that skips most variants
+    partial: dict[DType, VariantCase] = {}  # these named the operator, but did not get through
+    for place, library in _offers():  # past the first only for a setUp that skips most variants
+        whole: dict[DType, VariantCase] = {}
+        errors = []
         for dtype in FLOATS:
             test, error = _rehearse(cls, Variant(_Offered(place), _Offered(library), dtype))
-            if test.op_type is not None or error is None:
-                named[dtype] = test
+            if error is None:
+                whole[dtype] = test
+            elif test.op_type is not None:
+                partial[dtype] = test
             elif not isinstance(error, _SKIPS):
                 errors.append(error)
-            if len(named) == 2:
+            if len(whole) == 2:
                 break
-        if named:
-            return _fixed_in(named)
+        if whole or partial:
+            return _fixed_in(whole or partial)
         if errors:
             raise errors[0]
     return None
+
+
+def _offers() -> Iterator[tuple[str, str]]:
+    yield from _HOMES
+    yield from itertools.product(registry.place_names(), registry.library_names())
 
 
 def _fixed_in(tests: "Mapping[DType, VariantCase]") -> Pins:

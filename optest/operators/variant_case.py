@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 import unittest
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -148,8 +149,12 @@ class VariantCase(unittest.TestCase):
     def _under_unittest(self) -> rerun.RunningTest:
         cls, seed = type(self), rerun.seed_from_environment()
         settings = [f"{rerun.VARIANT_VARIABLE}={self._variant}", f"{rerun.SEED_VARIABLE}={seed}"]
-        target = f"{cls.__module__}.{cls.__qualname__}.{self._method}"
-        command = [*settings, "python", "-m", "unittest", target]
+        test = f"{cls.__qualname__}.{self._method}"
+        is_script = cls.__module__ == "__main__"
+        target = (
+            [sys.argv[0], test] if is_script else ["-m", "unittest", f"{cls.__module__}.{test}"]
+        )
+        command = [*settings, "python", *target]
         return rerun.RunningTest(f"{cls.__name__}::{self._testMethodName}", seed, command)
 
     def _run_each_variant(self, result: unittest.TestResult) -> Any:

@@ -57,6 +57,7 @@ class Collector:
             return
         self.report.items = list(self.items.values())
         self.problems = [text for name in self.required if (text := self._unmet(name))]
+        self.problems += self._unverified()
         if self.target:
             from .storage import write
 
@@ -101,6 +102,16 @@ class Collector:
     def _absorb(self, facts: dict[str, Any]) -> None:
         self.report.registered.update(Cell(*cell) for cell in facts.get("registered", ()))
         self.report.devices.update(facts.get("devices", {}))
+
+    def _unverified(self) -> list[str]:
+        """`optest verify OP` is no pass for an operator that it could not check at all."""
+        option = self.config.option
+        if option.markexpr or option.keyword:  # a selection may rightly skip everything
+            return []
+        checked = {check.op for item in self.items.values() for check in item.checks}
+        return [
+            f"optest verify: no check ran on {op}" for op in option.optest_op if op not in checked
+        ]
 
     def _unmet(self, name: str) -> str | None:
         """Why --optest-require=NAME is not met."""

@@ -30,6 +30,8 @@ for library in "known", "mended":
 
 optest.register_op("cube", inputs=["X"], outputs=["Out"], reference=lambda x: x**3)
 optest.register_kernel("cube", dtypes=["float64"])(lambda x: x * x * x)
+optest.register_op("log", inputs=["X"], outputs=["Out"], reference=np.log)
+optest.register_kernel("log", dtypes=["float64"])(np.zeros_like)
 """
 
 
@@ -57,10 +59,16 @@ def test_a_registered_kernel_gets_the_whole_suite_and_a_failure_reruns(optest_co
     optest_command(*shlex.split(command)[1:]).assert_outcomes(failed=1)
 
 
+def test_verify_fails_for_an_operator_that_it_could_not_check(optest_command):
+    result = optest_command("verify", "log", "--load", "my kernels.py")
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(["*refuses normal inputs*", "optest verify: no check ran on log"])
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["verify", "pool"], "Did you mean 'pool2d'"),
+        (["verify", "-x", "pool"], "Did you mean 'pool2d'"),
         (["list", "pool"], "Did you mean 'pool2d'"),
         (["bench", "relu", "-k", "nothing"], "no benchmark"),
         (["verify", "--load", "absent.py"], "no Python file 'absent.py'"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from optest_kernels.core.dtypes import Shape
 from optest_kernels.core.errors import UnsupportedError
 
-from ..buffers import Buffer, Layout, dense_steps
+from ..buffers import DENSE, Layout, dense_steps
 from ..operands import Operand
 from ..oracle import Arrays, replaced
 from ..session import KernelRaised, Session
@@ -54,20 +55,19 @@ def _try_layout(
 ) -> None:
     """`dense` is the kernel's accepted result on plain copies, which spares most judging."""
     session.situation = situation
-    buffers = [Buffer.holding(x, layouts.get(i, Layout())) for i, x in enumerate(trial.arrays)]
     with suppress(UnsupportedError):
-        results = session.run(trial, buffers)
+        results = session.run(trial, session.buffers(trial, layouts))
         if not same_bits(results, dense):
             session.judge(trial, results)
 
 
 def _each_then_all(
-    session: Session[Any], operands: Iterable[Operand], layout: Layout, description: str
+    session: Session[Any], operands: Iterable[Operand], description: str, **changes: Any
 ) -> None:
     """A kernel may cope with one odd operand by copying, and take a fast path when all agree."""
     chosen = [operand for operand in operands if operand.given.size]
     for group in [[operand] for operand in chosen] + [chosen] * (len(chosen) > 1):
-        layouts = {operand.position: layout for operand in group}
+        layouts = {operand.position: replace(operand.layout, **changes) for operand in group}
         situation = f"{' and '.join(operand.name for operand in group)} {description}"
         _try_layout(session, session.given, session.baseline, layouts, situation)
 
@@ -92,12 +92,14 @@ def _try_broadcast(session: Session[Any], operand: Operand) -> None:
 def strided(session: Session[Any]) -> None:
     for description, (rank, layout) in STRIDED.items():
         operands = [operand for operand in session.operands if operand.given.ndim >= rank]
-        _each_then_all(session, operands, layout, description)
+        _each_then_all(session, operands, description, **vars(layout))
+    permuted = [operand for operand in session.operands if operand.layout is not DENSE]
+    _each_then_all(session, permuted, "contiguous", steps=dense_steps)
     for operand in session.operands:
         _try_broadcast(session, operand)
     try:
         operands = [operand for operand in session.operands if operand.given.ndim]
-        _each_then_all(session, operands, Layout(_reversed), "reversed in memory")
+        _each_then_all(session, operands, "reversed in memory", steps=_reversed)
     except KernelRaised as failure:
         # Tensor libraries cannot represent a negative stride, so to refuse one is no fault.
         if not isinstance(failure.__cause__, ValueError):
@@ -106,15 +108,15 @@ def strided(session: Session[Any]) -> None:
 
 @probe("unaligned", Family.MEMORY, "an aligned vector load, or a read past either end")
 def unaligned(session: Session[Any]) -> None:
-    shifted = Layout(offset_elements=1, poison=1)
-    _each_then_all(session, session.operands, shifted, "one element past an aligned address")
+    shifted = "one element past an aligned address"
+    _each_then_all(session, session.operands, shifted, offset_elements=1, poison=1)
     wide = [operand for operand in session.operands if operand.dtype.itemsize > 1]
-    _each_then_all(session, wide, Layout(offset_bytes=1), "at an odd address")
+    _each_then_all(session, wide, "at an odd address", offset_bytes=1)
 
 
 @probe("read_only", Family.MEMORY, "an input that is used as scratch space and then restored")
 def read_only(session: Session[Any]) -> None:
-    _each_then_all(session, session.operands, Layout(writable=False), "read-only")
+    _each_then_all(session, session.operands, "read-only", writable=False)
 
 
 @probe("poison", Family.MEMORY, "an `out` that is read before it is written, or not written")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..buffers import Buffer, bits
+from ..buffers import bits
 from ..comparison import bias_complaint
 from ..failure import CheckFailure
 from ..operands import Operand
@@ -72,7 +72,7 @@ def repeat(session: Session[Any]) -> None:
 
 @probe("changed", Family.STATE, "a cache keyed on shapes, on addresses or on some operands only")
 def changed(session: Session[Any]) -> None:
-    buffers = [Buffer.holding(array) for array in session.given.arrays]
+    buffers = session.buffers(session.given)
     for operand, trial in _one_operand_changed(session):
         session.situation = "the given inputs again"
         _require_as_before(session, session.run(session.given, buffers))
@@ -87,7 +87,7 @@ def changed(session: Session[Any]) -> None:
 @probe("retained", Family.STATE, "a result that lives in a buffer which the next call reuses")
 def retained(session: Session[Any]) -> None:
     session.situation = "a later call on other data"
-    earlier = session.invoke(session.given, [Buffer.holding(x) for x in session.given.arrays])
+    earlier = session.invoke(session.given, session.buffers(session.given))
     kept = tuple(result.copy() for result in earlier)
     for _, trial in _one_operand_changed(session):
         session.run(trial)

@@ -97,3 +97,28 @@ def test_the_seed_alone_decides_the_probes():
         return seen
 
     assert calls(1) == calls(1) != calls(-2)
+
+
+def test_the_kernel_gets_the_axis_order_that_was_given():
+    heads = normal(2, 5, 3, 8).transpose(0, 2, 1, 3)
+
+    def wrong_in_that_order(x):
+        return (3 if x.strides == heads.strides else 2) * x
+
+    def needs_that_order(x):
+        return (2 if x.strides == heads.strides else 3) * x
+
+    with pytest.raises(AssertionError):
+        optest.check(wrong_in_that_order, lambda x: 2 * x, heads)
+    with pytest.raises(AssertionError, match="strided"):
+        optest.check(needs_that_order, lambda x: 2 * x, heads)
+    optest.check(
+        needs_that_order, lambda x: 2 * x, heads, skip_probes="strided", reason="by design"
+    )
+
+
+def test_a_failure_points_at_a_reference_that_computes_in_float32():
+    for reference, is_narrow in (lambda x: np.tanh(x.astype("f4")), True), (np.tanh, False):
+        with pytest.raises(AssertionError) as failure:
+            optest.check(np.sin, reference, X)
+        assert ("seems to compute in float32" in str(failure.value)) == is_narrow
