@@ -101,11 +101,13 @@ def resnet():
         seconds = time_each({name: lambda net=net, x=x: net(x) for name, net in nets.items()})
         right, baseline = logits["ONNX Runtime float32"], seconds["ONNX Runtime float32"]
         for name in nets:
-            same = np.array_equal(logits[name].argmax(1), right.argmax(1))
+            best = logits[name].argmax(1)
+            leads = right.max(1) - right[np.arange(batch), best]
             print(
                 f"ResNet-50, batch {batch}, {name:<21}{seconds[name] * 1e3:8.1f} ms,"
                 f" {seconds[name] / baseline:5.2f} of ONNX Runtime; logits within"
-                f" {np.abs(logits[name] - right).max():.1e}, same top classes: {same}"
+                f" {np.abs(logits[name] - right).max():.1e}; {np.count_nonzero(leads)} other top"
+                f" class(es), led by up to {leads.max():.3f}"
             )
 
 

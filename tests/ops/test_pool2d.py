@@ -156,7 +156,7 @@ def test_attributes_in_any_spelling(variant):
         ((1, 4, 4), {}, ValueError, "4 axes of NCHW"),
         ((1, 1, 0, 4), {"paddings": 1}, ValueError, "at least 1"),
         ((1, 1, 4, 4), {"ksize": None}, TypeError, "missing attribute ksize"),
-        ((1, 1, 4, 4), {"ksize": 0}, ValueError, r"ksize=\(0, 0\)"),
+        ((1, 1, 4, 4), {"ksize": 0}, ValueError, "ksize=(0, 0)"),
         ((1, 1, 4, 4), {"ksize": (2, 5)}, ValueError, "along the width it spans 5"),
         ((1, 1, 4, 4), {"ksize": 6, "strides": 2, "ceil_mode": True}, ValueError, "no window"),
         ((1, 1, 4, 4), {"paddings": (0, 0, 0, 2)}, ValueError, "smaller than the window"),

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..backends.alignment import aligned_empty
 from ..core import dispatch, registry
 from ..core.call import prepare
 from ..core.dtypes import FLOAT16, FLOAT32, Array, DType, Shape, Spec, is_floating
@@ -127,7 +128,8 @@ class Network:
         sizes = {INPUT: entry.size}
         for step, spec in zip(self._steps, specs, strict=True):
             sizes[step.target] = max(sizes.get(step.target, 0), spec.size)
-        buffers = {name: where.empty((size,), self.dtype) for name, size in sizes.items()}
+        empty = aligned_empty if where.name == "cpu" else where.empty
+        buffers = {name: empty((size,), self.dtype) for name, size in sizes.items()}
         live = {INPUT: buffers[INPUT].reshape(entry.shape)}
         first, bound = live[INPUT], []
         for step, spec in zip(self._steps, specs, strict=True):

@@ -7,7 +7,7 @@ from typing import Any
 
 def public_names() -> dict[str, Any]:
     """Import every folder's op.py, which registers its operators, and gather its `__all__`."""
-    names = {}
+    names: dict[str, Any] = {}
     for folder in pkgutil.iter_modules(__path__):
         module = importlib.import_module(f"{__name__}.{folder.name}.op")
         names |= {name: getattr(module, name) for name in module.__all__}

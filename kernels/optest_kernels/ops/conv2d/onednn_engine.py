@@ -72,7 +72,8 @@ def filter_gradient(plan: ConvPlan, dy: Array, x: Array, dw: Array) -> None:
 
 def _prefers_blocks(plan: ConvPlan, backward: bool) -> bool:
     """Whether copies in oneDNN's blocked layouts repay their cost; if not, it reads NHWC as is."""
-    return not plan.channels_last or (backward and plan.window != (1, 1) and plan.groups == 1)
+    is_whole = plan.groups == 1 and plan.in_channels % _BLOCK == 0  # a partial block is padded
+    return not plan.channels_last or (backward and plan.window != (1, 1) and is_whole)
 
 
 def _needs_planes(plan: ConvPlan) -> bool:

@@ -3,7 +3,7 @@
 import functools
 from typing import NamedTuple
 
-from ...backends.cuda.contraction import Contraction, axis
+from ...backends.cuda.contraction import Axis, Contraction, axis
 from ...backends.cuda.geometry import CACHED_SHAPES, dense_strides
 from ...core.dtypes import Shape
 from .op import MatmulPlan
@@ -40,7 +40,9 @@ class Products(NamedTuple):
 
 def _product(batch: Shape, a: _Stack, b: _Stack, out: _Stack) -> Contraction:
     """out = a @ b, summed over the batch axes that `out` lacks."""
-    stacked, rows, depth = [], [], []
+    stacked: list[Axis] = []
+    rows: list[Axis] = []
+    depth: list[Axis] = []
     steps = zip(
         batch, out.batch, b.batch, a.batch_steps, b.batch_steps, out.batch_steps, strict=True
     )
