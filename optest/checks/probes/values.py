@@ -174,7 +174,7 @@ def enlarged(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
         yield operand.scaled(spread, min(peak(spread), operand.limit))
 
 
-@value_probe("hundreds", "a square or a product that overflows float16", Together.INPUTS)
+@value_probe("hundreds", "an exponential that overflows, or a product in float16", Together.INPUTS)
 def hundreds(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
     yield operand.scaled(values, min(HUNDREDS, operand.limit))
 

@@ -3,8 +3,8 @@
 import functools
 from typing import NamedTuple
 
-from ...backends.cuda.contraction import Axis, Contraction, axis
-from ...backends.cuda.geometry import CACHED_SHAPES, dense_strides
+from ...backends.cuda.contraction import Contraction, axis
+from ...backends.cuda.geometry import CACHED_SHAPES, Axis, dense_strides
 from ...core.dtypes import Shape
 from .op import MatmulPlan
 
