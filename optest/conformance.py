@@ -11,8 +11,7 @@ from optest import rerun
 from optest.loading import load_source
 from optest.operators import checking, known_answers, pins
 from optest.operators.trial import Skipped, Trial
-from optest.registration import known_difference_of
-from optest_kernels.core import registry
+from optest_kernels.core import differences, registry
 from optest_kernels.core.attributes import REQUIRED
 from optest_kernels.core.cases import Case
 from optest_kernels.core.contract import Interval
@@ -66,7 +65,7 @@ def _runs(op: Op, backward: bool, huge: bool) -> Iterator[Any]:
             if not _applies(case, variant, huge) or (backward and not _has_gradient(case, markers)):
                 continue
             marks = [pytest.mark.optest(op.name, variant, *markers)]
-            if reason := known_difference_of(op.name, variant, case.name, backward=backward):
+            if reason := differences.reason_for(op.name, variant, case.name, backward=backward):
                 marks.append(pytest.mark.xfail(reason=f"known difference: {reason}", strict=True))
             name = re.sub(r"[^\w.+]+", "_", case.name)  # so that -k can select it
             yield pytest.param(op, case, variant, id=f"{op.name}-{name}-{variant}", marks=marks)

@@ -3,10 +3,9 @@
 import fnmatch
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from optest_kernels.core import dispatch, registry
+from optest_kernels.core import differences, dispatch, registry
 from optest_kernels.core.attributes import Attribute
 from optest_kernels.core.contract import Contract, Domain
 from optest_kernels.core.dtypes import ALL_DTYPES, DType, as_dtype
@@ -127,20 +126,6 @@ def register_place(place: Place) -> None:
     registry.add_place(place)
 
 
-@dataclass(frozen=True)
-class _KnownDifference:
-    op: str
-    place: str
-    library: str
-    dtypes: list[DType] | None
-    cases: tuple[str, ...]
-    backward: bool | None
-    reason: str
-
-
-_known_differences: list[_KnownDifference] = []
-
-
 def known_difference(
     op: str,
     *,
@@ -164,22 +149,9 @@ def known_difference(
         if not fnmatch.filter(names, pattern):
             raise ValueError(f"{op}: {unknown_name('case', pattern, names)}")
     chosen = None if dtypes is None else _dtypes(dtypes)
-    _known_differences.append(
-        _KnownDifference(op, place, library, chosen, patterns, backward, reason)
+    differences.known.append(
+        differences.Difference(op, place, library, patterns, reason, chosen, backward)
     )
-
-
-def known_difference_of(op: str, variant: Variant, case: str, *, backward: bool) -> str | None:
-    """The declared reason why this shipped case fails on this variant."""
-    for known in _known_differences:
-        if (
-            (known.op, known.place, known.library) == (op, variant.place, variant.library)
-            and (known.dtypes is None or variant.dtype in known.dtypes)
-            and known.backward in (None, backward)
-            and any(fnmatch.fnmatch(case, pattern) for pattern in known.cases)
-        ):
-            return known.reason
-    return None
 
 
 def requires_out(function: Callable[..., Any]) -> bool:

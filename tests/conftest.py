@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from optest import registration
-from optest_kernels.core import call, registry, shortcuts
+import optest.operators  # noqa: F401  its places must register before pytester snapshots sys.modules
+from optest_kernels.core import call, differences, registry, shortcuts
 
 HOME = Path.home()
 
@@ -27,7 +27,7 @@ def scratch_registry(_shipped_kernels):
     """Forgets the operators, kernels and places that a test registers."""
     ops, places = dict(registry._ops), dict(registry._places)
     kernels = {key: dict(table) for key, table in registry._kernels.items()}
-    differences = list(registration._known_differences)
+    known = list(differences.known)
     yield
     for live, saved in (
         (registry._ops, ops),
@@ -36,7 +36,7 @@ def scratch_registry(_shipped_kernels):
     ):
         live.clear()
         live.update(saved)
-    registration._known_differences[:] = differences
+    differences.known[:] = known
     call._calls.clear()
     shortcuts.known.clear()
 

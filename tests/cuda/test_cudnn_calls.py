@@ -31,6 +31,7 @@ WORKSPACE_BYTES = 48
 
 
 def view(pointer, dtype, shape, steps):
+    assert pointer % 16 == 0
     memory = (ctypes.c_char * (int(np.prod(shape)) * dtype.itemsize)).from_address(pointer)
     return np.ndarray(shape, dtype, memory, strides=[step * dtype.itemsize for step in steps])
 
@@ -235,6 +236,27 @@ def test_calls_compute_what_the_plain_kernels_do(name, shapes, attrs, dtype):
         seed = (draw(rng, expected[0].shape, dtype),)
         expected = dispatch.run(op, inputs, attrs, seed, place="cuda_emulated")
         assert_close(through_our_cudnn_code(op, inputs, attrs, seed), expected)
+
+
+def shifted(array):
+    """A copy that starts one element past an aligned address."""
+    view = np.empty(array.size + 1, array.dtype)[1:].reshape(array.shape)
+    view[...] = array
+    return view
+
+
+@pytest.mark.parametrize("index", [0, 4, 5, 9, 11], ids=lambda index: CALLS[index][0])
+def test_cudnn_gets_aligned_copies_of_shifted_arrays(index):
+    name, shapes, attrs = CALLS[index]
+    op, rng = registry.op(name), np.random.default_rng(0)
+    inputs = [abs(draw(rng, shape, FLOAT64)) for shape in shapes]
+    seed = (draw(rng, prepare(op, inputs, attrs).plan.outputs[0].shape, FLOAT64),)
+    for grad_out in [None] if attrs.get("is_test") else [None, seed]:
+        expected = through_our_cudnn_code(op, inputs, attrs, grad_out)
+        outs = tuple(shifted(np.zeros_like(y)) for y in expected)
+        seeds = grad_out and tuple(map(shifted, grad_out))
+        through_our_cudnn_code(op, list(map(shifted, inputs)), attrs, seeds, outs)
+        assert_close(outs, expected)
 
 
 def test_a_residual_block_with_a_packed_filter_in_place():

@@ -11,8 +11,8 @@ import optest_kernels as ok
 from optest_kernels.backends import cudnn
 from optest_kernels.backends.cuda.place import CUDA
 from optest_kernels.backends.cudnn import library
-from optest_kernels.backends.cudnn.api import FUNCTIONS, Constant
-from optest_kernels.core import registry
+from optest_kernels.backends.cudnn.api import FUNCTIONS, Constant, is_result
+from optest_kernels.core import differences, registry
 from optest_kernels.core.call import prepare
 from optest_kernels.core.dtypes import FLOAT32, FLOATS, accumulator
 from optest_kernels.ops.batch_norm import cudnn as batch_norm
@@ -63,6 +63,8 @@ def test_signature_matches_the_headers(headers, name):
     for parameter in listed.split(","):
         *_, kind, word = re.findall(r"\w+", parameter)
         is_pointer = "*" in parameter or kind in pointers
+        writable = kind == "void" and "const" not in parameter and word != "workSpace"
+        assert is_result(name, word) == writable, word
         declared.append((word, ctypes.c_void_p if is_pointer else by_value[kind]))
     assert list(library.parameters(name).items()) == declared
     assert hasattr(library.library(), f"cudnn{name}")
@@ -154,3 +156,14 @@ def test_with_no_gpu_there_is_no_handle_and_no_result():
         cudnn.descriptors.Object("")
     with pytest.raises(ok.UnsupportedError, match=re.escape(CUDA.missing())):
         ok.softmax(np.ones(3), place="cuda", library="cudnn")
+
+
+def test_the_known_differences_name_shipped_cases():
+    op = registry.op("fused_conv2d")
+    variant = next(v for v in registry.variants(op) if v.name == "cuda_cudnn_float16")
+    declared = [
+        case.name
+        for case in op.cases
+        if differences.reason_for(op.name, variant, case.name, backward=False)
+    ]
+    assert declared == ["residual_undoes_overflow"]

@@ -14,7 +14,7 @@ from optest.emulator.place import EMULATED
 from optest_kernels.backends.cuda import function, launch, nvrtc, place
 from optest_kernels.backends.cuda.launch import Source, Struct
 from optest_kernels.backends.cuda.place import CUDA
-from optest_kernels.core import cuda_program
+from optest_kernels.core import cuda_program, execution, registry
 from optest_kernels.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, INT64
 
 INNER = Struct(small=INT32, large=INT64)
@@ -112,6 +112,27 @@ def test_sticky_errors_match_the_header():
 def test_values_go_to_cupy_as_one_record():
     record = function.by_value(b"abc")
     assert (record.shape, record.dtype.itemsize, record.tobytes()) == ((1,), 3, b"abc")
+
+
+def foreign_array(address, size):
+    """Bytes that another library owns, as DLPack gives them to CuPy. This needs no GPU."""
+    cupy = pytest.importorskip("cupy")
+    memory = cupy.cuda.UnownedMemory(address, size, None, device_id=0)
+    return cupy.ndarray((size,), np.uint8, cupy.cuda.MemoryPointer(memory, 0))
+
+
+@pytest.mark.parametrize(
+    ("start", "size", "overlaps"), [(4100, 8, True), (4104, 8, False), (4100, 0, False)]
+)
+def test_overlap_goes_by_addresses(start, size, overlaps):
+    first, second = foreign_array(4096, 8), foreign_array(start, size)
+    assert CUDA.overlap(first, second) is CUDA.overlap(second, first) is overlaps
+
+
+def test_separate_outs_are_accepted_without_a_launch(monkeypatch):
+    outs = (foreign_array(4096, 8), foreign_array(4104, 8))
+    monkeypatch.delattr("cupy.shares_memory")
+    execution.validate_out(registry.op("softmax_with_cross_entropy"), outs, None)
 
 
 @pytest.mark.cuda

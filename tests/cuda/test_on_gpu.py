@@ -42,10 +42,10 @@ def test_calls_queue_on_the_current_stream_and_do_not_wait_for_it(cupy):
     cupy.cuda.Device().synchronize()
     with cupy.cuda.Stream(non_blocking=True) as stream:
         _many_operators(x)  # compiles, and fills this stream's memory pool
-        x.fill(0)
+        x.fill(2)  # compiles too, which filling with 0 would not
         stream.synchronize()
         cupy.RawKernel(_SPIN, "spin")((1,), (1,), (_SPIN_CYCLES,))
-        x.fill(1)  # a kernel on any other stream would still see zeros
+        x.fill(1)  # a kernel on any other stream would still see twos
         result = _many_operators(x)
         assert not stream.done
         assert result.get() == 64

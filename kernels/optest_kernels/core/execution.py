@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from . import registry
 from .call import Call, spec_of
 from .dtypes import Array, Spec
 from .kernel import Kernel, Packed
@@ -40,8 +41,14 @@ def _require_writable(op: Op, array: Array, others: Sequence[Array]) -> None:
             reach += stride * (size - 1)
     if isinstance(array, np.ndarray) and not array.flags.writeable:
         raise ValueError(f"{op.name}: out is read-only")
-    if any(type(other) is type(array) and np.shares_memory(array, other) for other in others):
+    if any(type(other) is type(array) and _share_memory(array, other) for other in others):
         raise ValueError(f"{op.name}: the arrays in out overlap one another")
+
+
+def _share_memory(first: Array, second: Array) -> bool:
+    # CuPy's exact test sorts every element's address and waits for the stream, so bounds go first.
+    home = None if isinstance(first, np.ndarray) else registry.place_of(first)
+    return (home is None or home.overlap(first, second)) and bool(np.shares_memory(first, second))
 
 
 def execute(

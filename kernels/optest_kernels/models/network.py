@@ -160,11 +160,13 @@ class Network:
         device, _ = where.current_queue()
         key = (where.name, device, id(constant))
         if key not in self._constants:
-            self._constants[key] = (
+            sent = (
                 Packed(where.to_device(constant.array))
                 if isinstance(constant, Packed)
                 else where.to_device(constant)
             )
+            where.synchronize()  # the upload is only queued, and other streams will read it
+            self._constants[key] = sent
         return self._constants[key]
 
 

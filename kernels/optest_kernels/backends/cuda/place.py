@@ -133,8 +133,10 @@ class CudaPlace(LaunchingPlace):
             raise ValueError(f"a CuPy array of {array.dtype} is not aligned to its elements")
         return bool(array.flags.c_contiguous)
 
-    def overlap(self, first: Array, second: Array) -> bool:  # pragma: needs a device
-        return bool(_cupy().may_share_memory(first, second))
+    def overlap(self, first: Array, second: Array) -> bool:
+        # CuPy's may_share_memory misses two views that came through DLPack one by one.
+        starts, ends = zip(*map(_cupy().byte_bounds, (first, second)), strict=True)
+        return bool(max(starts) < min(ends))
 
     def address(self, array: Array) -> int:  # pragma: needs a device
         return int(array.data.ptr)

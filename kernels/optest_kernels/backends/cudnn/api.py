@@ -77,3 +77,10 @@ FUNCTIONS = {
     "ConvolutionBackwardFilter": "handle alpha xDesc x dyDesc dy convDesc algo:i workSpace"
     " workSpaceSizeInBytes:z beta dwDesc dw",
 }
+
+
+def is_result(name: str, parameter: str) -> bool:
+    """Whether cudnn<name> leaves a result in this array."""
+    if parameter == "y":
+        return "Forward" in name
+    return parameter in ("dx", "dw") or "result" in parameter.lower()

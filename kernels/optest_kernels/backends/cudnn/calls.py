@@ -10,6 +10,7 @@ from ...core.contract import Contract
 from ...core.cuda_launch import launching_place
 from ...core.dtypes import FLOAT64, FLOATS, Array
 from . import library
+from .api import is_result
 from .descriptors import Object
 
 # cuDNN blends each result into its output by two factors, alpha and beta. It reads them from the
@@ -22,6 +23,8 @@ _FACTORS = {
     for factor, value in ((ONE, 1), (ZERO, 0))
     for is_double in (False, True)
 }
+# cuDNN needs 4 bytes even of 16-bit data, and 16 for tensor cores. A view may have neither.
+_ALIGNMENT = 16
 _per_thread = threading.local()  # a handle may be used by one thread at a time
 
 
@@ -52,15 +55,21 @@ def run(name: str, data: Array, /, **arguments: Any) -> None:
     """Call cudnn<name> with its C parameters by name. `data` is an array of the data's dtype."""
     place = launching_place(data)
     given = {"handle": current_handle(), **arguments}
-    values = []
+    values, staged = [], {}
     for parameter in library.parameters(name):
         value = given[parameter]
         if value is ONE or value is ZERO:
             value = _FACTORS[value, data.dtype == FLOAT64]
         elif place.is_array(value):
+            if place.address(value) % _ALIGNMENT:
+                value = staged[parameter] = place.empty(value.shape, value.dtype)
+                place.copy(given[parameter], value)
             value = place.address(value)
         values.append(value)
     library.call(name, *values)
+    for parameter, aligned in staged.items():
+        if is_result(name, parameter):
+            place.copy(aligned, given[parameter])
 
 
 def query_size(name: str, *arguments: Any) -> int:

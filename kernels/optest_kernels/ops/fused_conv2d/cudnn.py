@@ -6,6 +6,7 @@ cuDNN's fused call has no relu6, and takes no float32 bias for 16-bit data.
 from ...backends.cuda import geometry
 from ...backends.cuda.launch import Source, address, empty
 from ...backends.cudnn import cudnn_kernel
+from ...core import differences
 from ...core.dtypes import FLOATS, Array
 from ...core.kernel import Packed
 from ..conv2d import cudnn as convolution
@@ -13,6 +14,16 @@ from .op import FusedConvPlan
 
 _SOURCE = Source(__file__, "cudnn_epilogue.cu")
 _EPILOGUE = _SOURCE.kernel("epilogue", geometry.with_widths(FLOATS))
+
+differences.known.append(
+    differences.Difference(
+        "fused_conv2d",
+        "cuda",
+        "cudnn",
+        ("residual_undoes_overflow",),
+        "the convolution is rounded to float16 before the residual is added",
+    )
+)
 
 
 @cudnn_kernel("fused_conv2d", rounds_midway=True, takes_packed=True)
