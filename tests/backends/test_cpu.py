@@ -5,6 +5,7 @@ import pytest
 
 from optest_kernels.backends import cpu
 from optest_kernels.backends.cpu import LANES, WIDE, load, store
+from optest_kernels.backends.cpu.transposes import transpose
 from optest_kernels.core.dtypes import INT64
 
 
@@ -72,6 +73,14 @@ def test_operations_on_lanes():
     np.testing.assert_array_equal(out[1], np.maximum(x, 2) * 2 - np.sqrt(abs(x)))
     np.testing.assert_array_equal(out[2], [0.5, 16, 1, 0.5, 0.5, -4, 0.5, 0.5])
     np.testing.assert_array_equal(out[3, :2], [28, np.nan])
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 8), (2, 3, 40), (3, 65, 9), (2, 131, 263)], ids=str)
+def test_transposes(shape):
+    x = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+    out = np.empty_like(x.mT, order="C")
+    transpose(x, out)
+    np.testing.assert_array_equal(out, x.mT)
 
 
 def test_read_only_arrays_of_any_rank_share_a_specialisation():

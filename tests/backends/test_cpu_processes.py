@@ -82,6 +82,32 @@ def test_float16_on_a_cpu_without_f16c():
     run(WITHOUT_F16C, NUMBA_CPU_NAME="generic")
 
 
+# On a CPU without AVX-512, LLVM splits each vector in two, and the logic is the same.
+WIDEST_REGISTERS = """
+from optest_kernels.backends import cpu
+from optest_kernels.backends.cpu import buffers, vectors
+
+cpu.NATIVE = buffers.NATIVE = vectors.NATIVE = 16
+from optest_kernels.ops.conv2d import panels
+from optest_kernels.ops.fused_conv2d import winograd
+from support.products import normal
+
+assert panels.PANEL == 32
+for filters, window in [(3, 1), (32, 1), (75, 1), (17, 3), (75, 3)]:
+    x, filter = normal(2, 9, 11, 24), normal(filters, 24, window, window)
+    inputs = [x, filter, normal(filters), normal(2, 9, 11, filters)]
+    attrs = {"paddings": window // 2, "data_format": "NHWC"}
+    expected = ok.fused_conv2d(*(each.astype(float) for each in inputs), **attrs)
+    for inputs[1] in filter, ok.pack_filter(filter):
+        np.testing.assert_allclose(ok.fused_conv2d(*inputs, **attrs), expected, atol=1e-4)
+assert winograd._convolve._compiled
+"""
+
+
+def test_convolutions_with_panels_as_wide_as_avx512s(tmp_path):
+    run(WIDEST_REGISTERS, NUMBA_CACHE_DIR=str(tmp_path))
+
+
 FENCED = """
 import ctypes, itertools, mmap
 
@@ -107,6 +133,14 @@ for name, at_end in itertools.product(["pool2d", "reduce_mean", "cast"], [False,
             getattr(ok, name)(x, out=y, **case.attrs)
             if case.grad:
                 getattr(ok, f"{name}_grad")(y, x, out=fenced(x, at_end), **case.attrs)
+
+for case, at_end in itertools.product(registry.op("conv2d").cases, [False, True]):
+    if case.dtypes is None:
+        inputs = case.make_inputs(np.random.default_rng(0), np.dtype(np.float32)).values()
+        inputs = [fenced(x, at_end) for x in inputs]
+        y = fenced(ok.conv2d(*inputs, **case.attrs), at_end)
+        ok.conv2d(*inputs, out=y, **case.attrs)
+        ok.conv2d_grad(y, *inputs, out=tuple(fenced(x, at_end) for x in inputs), **case.attrs)
 """
 
 

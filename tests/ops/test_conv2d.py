@@ -51,6 +51,19 @@ def test_tiles_join_without_seams(monkeypatch, library, layout, dtype, tile):
     check_once("conv2d", library, {"Input": x, "Filter": filter}, {**attrs, "data_format": layout})
 
 
+@each_layout
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("groups", [1, 11], ids=["whole", "depthwise"])
+@pytest.mark.parametrize("tile", [2**10, 2**13, 2**24], ids=["columns", "rows", "one"])
+def test_our_own_kernels_in_tiles(monkeypatch, layout, dtype, groups, tile):
+    monkeypatch.setattr(tiled, "_TILE", tile)
+    monkeypatch.setattr(tiled, "_UNSTAGED_TILE", tile)
+    x = in_layout(normal(3, 11, 9, 13, dtype=dtype), layout)
+    inputs = {"Input": x, "Filter": normal(11, 11 // groups, 3, 2, dtype=dtype)}
+    attrs = {"groups": groups, "strides": (2, 3), "paddings": (7, 1, 1, 4), "dilations": (3, 2)}
+    check_once("conv2d", "plain", inputs, {**attrs, "data_format": layout})
+
+
 @each_library
 @each_layout
 @pytest.mark.parametrize("most_weights", [20, 80], ids=["part of a group", "whole groups"])

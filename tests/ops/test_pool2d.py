@@ -78,8 +78,19 @@ STEM = {"ksize": 3, "strides": 2, "paddings": 1}
         ((1, 1, 70, 300), {"ksize": (31, 9), "adaptive": True}),
         ((1, 60, 20, 37), {**STEM, "data_format": "NHWC"}),
         ((1, 2, 3, 45_000), {"ksize": 2, "strides": 2, "data_format": "NHWC"}),
+        ((3, 30, 28, 64), {"ksize": (3, 2), "strides": (3, 2), "data_format": "NHWC"}),
+        ((2, 5, 7, 96), {"ksize": 1, "global_pooling": True, "data_format": "NHWC"}),
     ],
-    ids=["bands", "wide", "tall_windows", "adaptive", "bands_of_pixels", "band_in_place"],
+    ids=[
+        "bands",
+        "wide",
+        "tall_windows",
+        "adaptive",
+        "bands_of_pixels",
+        "band_in_place",
+        "tessellated",
+        "global_tessellated",
+    ],
 )
 def test_images_of_several_tiles(shape, attrs, dtype, kind):
     check_unprobed("pool2d", dtype, {"X": normal(shape, dtype)}, {**attrs, "pooling_type": kind})
@@ -93,6 +104,19 @@ def test_an_infinite_gradient_reaches_only_the_maximum(dtype, layout):
     y = ok.pool2d(x, **attrs)
     grad = ok.pool2d_grad(np.full_like(y, np.inf), x, **attrs)
     np.testing.assert_array_equal(grad, np.where(np.isin(x, y), np.inf, 0))
+
+
+@pytest.mark.parametrize("channels", [31, 32], ids=["in_bands", "tessellated"])
+@pytest.mark.parametrize(
+    ("window", "winner"),
+    [([0, 1, 1, 0], 1), ([9, 1, np.nan, np.nan], 2), ([-np.inf] * 4, 0)],
+    ids=["tie", "nan", "minus_infinity"],
+)
+def test_the_first_maximum_wins_in_every_channel(channels, window, winner):
+    x = np.repeat(np.float32(window), channels).reshape(1, 2, 2, channels)
+    seed = np.full((1, 1, 1, channels), np.inf, np.float32)
+    grad = ok.pool2d_grad(seed, x, ksize=2, strides=2, pooling_type="max", data_format="NHWC")
+    assert (np.where(np.arange(4) == winner, np.inf, 0) == grad.reshape(4, channels).T).all()
 
 
 @pytest.mark.parametrize("library", ["plain", pytest.param("onednn", marks=needs_onednn)])

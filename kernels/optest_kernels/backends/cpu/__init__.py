@@ -2,9 +2,19 @@
 
 from typing import Any, TypeAlias
 
-from .buffers import gather, load, load_every, load_wide, prefetch, read_ahead, scatter, store
+from .buffers import (
+    gather,
+    load,
+    load_every,
+    load_native,
+    load_wide,
+    prefetch,
+    read_ahead,
+    scatter,
+    store,
+)
 from .jit import Const, Scratch, helper, kernel, streamed
-from .primitives import LANES, WIDE
+from .primitives import LANES, NATIVE, WIDE
 from .threads import thread_count
 from .vectors import (
     any_lane,
@@ -19,6 +29,7 @@ from .vectors import (
     rint,
     shuffle,
     splat,
+    splat_native,
     splat_wide,
     sqrt,
     sum_lanes,
@@ -32,6 +43,7 @@ Vector: TypeAlias = Any
 
 __all__ = [
     "LANES",
+    "NATIVE",
     "WIDE",
     "Buffer",
     "Const",
@@ -49,6 +61,7 @@ __all__ = [
     "lane_numbers_wide",
     "load",
     "load_every",
+    "load_native",
     "load_wide",
     "max_lanes",
     "maximum",
@@ -58,6 +71,7 @@ __all__ = [
     "scatter",
     "shuffle",
     "splat",
+    "splat_native",
     "splat_wide",
     "sqrt",
     "store",

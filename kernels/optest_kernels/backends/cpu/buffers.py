@@ -18,6 +18,7 @@ from .formats import BIT, I8, I32, I64, Builder, Value
 from .primitives import (
     CACHE_LINE,
     LANES,
+    NATIVE,
     WIDE,
     BufferType,
     Operand,
@@ -56,6 +57,12 @@ def _load(
 def load(builder: Builder, result: Any, *operands: Operand) -> Value:
     """load(x, i[, count]): LANES elements from x[i] on. Lanes from `count` on are 0, and unread."""
     return _load(builder, result, *operands)
+
+
+@primitive(lambda buffer, index: VectorType(buffer.loaded, NATIVE))
+def load_native(builder: Builder, result: Any, buffer: Operand, index: Operand) -> Value:
+    """load_native(x, i): NATIVE elements."""
+    return _load(builder, result, buffer, index)
 
 
 @primitive(lambda buffer, *_: VectorType(buffer.loaded, WIDE), lane_by_lane=False)

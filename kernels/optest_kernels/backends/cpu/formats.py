@@ -88,8 +88,14 @@ def convert(builder: Builder, value: Value, source: DType, target: DType) -> Val
 
 def converts_float16_in_hardware() -> bool:
     """Elsewhere LLVM calls a helper that the process lacks, and crashes."""
-    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
-    return triple.startswith(("aarch64", "arm64")) or {"+avx", "+f16c"} <= {*features.split(",")}
+    triple, _, _ = cpu_target.target_context.codegen().magic_tuple()
+    return triple.startswith(("aarch64", "arm64")) or has_features("avx", "f16c")
+
+
+def has_features(*names: str) -> bool:
+    """Of the CPU that Numba compiles for, which NUMBA_CPU_NAME and NUMBA_CPU_FEATURES can set."""
+    _, _, features = cpu_target.target_context.codegen().magic_tuple()
+    return {f"+{name}" for name in names} <= {*features.split(",")}
 
 
 def _clamp_to_integer(builder: Builder, whole: Value, target: DType) -> Value:

@@ -20,6 +20,7 @@ from .formats import I8, I32, I64, Builder, Value
 LANES = 8  # one AVX register of float32; LLVM splits or joins registers on other hardware
 _PARTS = 4  # registers in step, which hide latency and share the cost of a short loop
 WIDE = _PARTS * LANES
+NATIVE = 16 if formats.has_features("avx512f") else LANES  # the widest register of float32
 CACHE_LINE = 64  # bytes
 _ARRAY_DATA_OFFSET = object.__basicsize__  # an ndarray's data pointer follows the object header
 
@@ -50,7 +51,7 @@ class _BufferModel(models.PrimitiveModel):  # type: ignore[misc]
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: VectorType) -> None:
         # A wide vector is kept in parts, since LLVM packs and unpacks the masks of a long one.
-        part = ir.VectorType(formats.llvm_type(kind.lane), LANES)
+        part = ir.VectorType(formats.llvm_type(kind.lane), LANES if _is_wide(kind) else kind.lanes)
         super().__init__(manager, kind, ir.ArrayType(part, _PARTS) if _is_wide(kind) else part)
 
 

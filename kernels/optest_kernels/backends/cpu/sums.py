@@ -15,6 +15,7 @@ from . import (
     LANES,
     WIDE,
     Buffer,
+    Vector,
     any_lane,
     convert,
     fabs,
@@ -24,6 +25,7 @@ from . import (
     lane_numbers_wide,
     load,
     load_wide,
+    shuffle,
     splat,
     splat_wide,
     store,
@@ -38,6 +40,7 @@ _PIECE = 8 * WIDE  # elements of each stream that are added in float32
 _BLOCK_ELEMENTS = 2**17
 _BLOCK_ROWS = 512  # at the least, so that the partial sums stay under 1% of the input
 _TILE = 2048  # columns at a time: their sums fill half of a 32 KiB L1 cache
+_LONGEST_MEDIUM_ROW = 128  # up to here, adding a row's lanes together costs as much as its loads
 _ROWS_PER_SUM = 16  # that remain after joining, to repay taking the joined rows apart again
 
 
@@ -81,11 +84,17 @@ def _sum(
         items = blocks * groups * -(-width // _TILE)
         _across_rows.run(items, x.size, *shared, kept, reduced, cpu.Scratch(_TILE, FLOAT64))
     elif blocks == 1 and kept[0] == reduced[0] == 1:  # a plain matrix
-        (_along_short_rows if terms <= LANES else _along_rows).run(groups, x.size, *shared)
+        _for_rows_of(terms).run(groups, x.size, *shared)
     else:
         _along_runs.run(target.size, x.size, *shared, kept, reduced)
     if blocks > 1:
         _sum(target, target.shape, (0,), out, overflowed, 1.0, divisor)
+
+
+def _for_rows_of(terms: int) -> cpu.kernel[...]:
+    if terms <= LANES:
+        return _along_short_rows
+    return _along_medium_rows if terms <= _LONGEST_MEDIUM_ROW else _along_rows
 
 
 @cpu.kernel
@@ -162,6 +171,49 @@ def _along_rows(
                 overflowed[0] = True
             out[row] = convert(total / divisor, x)
             row += apart
+
+
+@cpu.kernel
+def _along_medium_rows(
+    start: int,
+    stop: int,
+    x: Buffer,
+    out: Buffer,
+    overflowed: Buffer,
+    sizes: _Sum,
+    scale: float,
+    divisor: float,
+) -> None:
+    """Eight rows at a time, whose lanes are then added together in one tree."""
+    for row in range(start, stop, LANES):
+        low = _sum_four_rows(x, row, stop - 1, sizes.terms, scale)
+        high = _sum_four_rows(x, row + 4, stop - 1, sizes.terms, scale)
+        total = shuffle(low, high, (0, 1, 2, 3, 8, 9, 10, 11))
+        total += shuffle(low, high, (4, 5, 6, 7, 12, 13, 14, 15))
+        if any_lane(~(fabs(total) < math.inf)):
+            overflowed[0] = True
+        store(out, row, total / divisor, stop - row)
+
+
+@cpu.helper
+def _sum_four_rows(x: Buffer, row: int, last_row: int, terms: int, scale: float) -> Vector:
+    """Lanes i and i + 4 hold the halves of row + i's sum. The last row stands in for later ones."""
+    p, q = x + min(row, last_row) * terms, x + min(row + 1, last_row) * terms
+    r, s = x + min(row + 2, last_row) * terms, x + min(row + 3, last_row) * terms
+    # The last vector ends with the row, and leaves out what it shares with the one before.
+    end = terms - LANES
+    is_new = lane_numbers() >= -terms % LANES
+    a, b = where(is_new, load(p, end), 0) * scale, where(is_new, load(q, end), 0) * scale
+    c, d = where(is_new, load(r, end), 0) * scale, where(is_new, load(s, end), 0) * scale
+    for i in range(0, end, LANES):
+        a, b = fma(load(p, i), scale, a), fma(load(q, i), scale, b)
+        c, d = fma(load(r, i), scale, c), fma(load(s, i), scale, d)
+    return _add_neighbours(_add_neighbours(a, b), _add_neighbours(c, d))
+
+
+@cpu.helper
+def _add_neighbours(a: Vector, b: Vector) -> Vector:
+    return shuffle(a, b, (0, 2, 8, 10, 4, 6, 12, 14)) + shuffle(a, b, (1, 3, 9, 11, 5, 7, 13, 15))
 
 
 @cpu.kernel

@@ -1,4 +1,4 @@
-"""Arithmetic on vectors of LANES, or WIDE, numbers.
+"""Arithmetic on vectors of LANES, NATIVE or WIDE numbers.
 
 Operators work lane by lane, and a scalar beside a vector takes its type. The functions take
 scalars too, where the result has the first one's type: float32 never drifts to float64.
@@ -17,6 +17,7 @@ from . import formats
 from .formats import I32, Builder, Value
 from .primitives import (
     LANES,
+    NATIVE,
     WIDE,
     Operand,
     VectorType,
@@ -46,6 +47,11 @@ _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": 
 @primitive(lambda value, like: VectorType(dtype_of(like)))
 def splat(builder: Builder, result: Any, value: Operand, like: Operand) -> Value:
     """splat(value, like): `value` in every lane. `like` is a buffer, a value or, say, np.int32."""
+    return value.to(builder, result)
+
+
+@primitive(lambda value, like: VectorType(dtype_of(like), NATIVE))
+def splat_native(builder: Builder, result: Any, value: Operand, like: Operand) -> Value:
     return value.to(builder, result)
 
 

@@ -55,8 +55,10 @@ def conv2d() -> Iterator[Workload]:
         yield Workload(layer.case(), forward, group="ResNet-50")
         yield Workload(layer.case(), {"torch": _torch_grad}, backward=True, group="ResNet-50")
         yield Workload(layer.case(), {"torch": torch_conv}, (FLOAT16,), group="ResNet-50")
-    for case in Layer(28, 128, 128, 3).case("NCHW"), Layer(56, 144, 144, 3, groups=144).case():
+    depthwise = Layer(56, 144, 144, 3, groups=144)
+    for case in Layer(28, 128, 128, 3).case("NCHW"), depthwise.case(), depthwise.case("NCHW"):
         yield Workload(case, forward, (FLOAT32,))
+        yield Workload(case, {"torch": _torch_grad}, (FLOAT32,), backward=True)
 
 
 def _channels_first(images: Array, data_format: str) -> Any:

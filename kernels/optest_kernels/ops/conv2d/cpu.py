@@ -1,31 +1,27 @@
-"""conv2d's plain CPU kernels: our own for the common NHWC cases, BLAS for the rest."""
+"""conv2d's plain CPU kernels: our own for the common cases, BLAS for the rest."""
 
+from ...backends.cpu import LANES
 from ...core import registry
-from ...core.dtypes import FLOAT64, FLOATS, Array
-from . import depthwise, direct, panels, tiled, unfolding
+from ...core.dtypes import FLOATS, Array
+from . import depthwise, direct, nhwc_engine, tiled, unfolding
 from .epilogue import Epilogue
 from .op import ConvPlan
 from .weights import Weights
 
-# Our own kernels add a window's products one after another, so they leave longer sums to BLAS.
-_DEEPEST = 2**15
-
 
 def convolve(plan: ConvPlan, x: Array, filter: Array, epilogue: Epilogue, out: Array) -> None:
-    if suits_panels(plan):
-        direct.convolve(plan, x, Weights.of(filter).form("panels", panels.pack), epilogue, out)
-    elif _is_shallow_nhwc(plan) and plan.groups == plan.in_channels == plan.out_channels:
-        depthwise.convolve(plan, x, Weights.of(filter), epilogue, out)
+    own = direct if direct.suits(plan) else depthwise if depthwise.suits(plan) else None
+    if own and plan.channels_last:
+        own.convolve(plan, x, Weights.of(filter), epilogue, out)
     else:
-        tiled.forward(unfolding, plan, x, filter, epilogue, out)
+        engine = nhwc_engine if own and _repays_transposing(plan) else unfolding
+        tiled.forward(engine, plan, x, filter, epilogue, out)
 
 
-def suits_panels(plan: ConvPlan) -> bool:
-    return _is_shallow_nhwc(plan) and plan.groups == 1 and plan.outputs[0].dtype != FLOAT64
-
-
-def _is_shallow_nhwc(plan: ConvPlan) -> bool:
-    return plan.channels_last and 0 < plan.depth <= _DEEPEST
+def _repays_transposing(plan: ConvPlan) -> bool:
+    """Few channels leave lanes idle, and a pointwise filter is already a matrix product."""
+    is_product = plan.is_pointwise and plan.groups == 1
+    return min(plan.in_channels, plan.out_channels) >= LANES and not is_product
 
 
 @registry.kernel("conv2d", dtypes=FLOATS, takes_packed=True)
@@ -37,4 +33,5 @@ def forward(plan: ConvPlan, x: Array, filter: Array, out: Array) -> None:
 def backward(
     plan: ConvPlan, grad_out: Array, x: Array, filter: Array, dx: Array, dw: Array
 ) -> None:
-    tiled.backward(unfolding, plan, grad_out, x, filter, dx, dw)
+    is_own = depthwise.suits(plan) and (plan.channels_last or _repays_transposing(plan))
+    tiled.backward(nhwc_engine if is_own else unfolding, plan, grad_out, x, filter, dx, dw)

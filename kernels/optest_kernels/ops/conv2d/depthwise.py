@@ -7,9 +7,16 @@ from ...backends.cpu import LANES, Buffer, fma, load, splat, store
 from ...backends.products import widened
 from ...core.dtypes import Array
 from .epilogue import Epilogue, Steps, finish
-from .geometry import Geometry
+from .geometry import DEEPEST, Geometry
 from .op import ConvPlan
 from .weights import Weights
+
+_PARTS = 32  # of a filter's gradient, for threads to share; fixed, so results do not depend on them
+_PARTIAL_SUMS = 2**20  # in all the parts, at most
+
+
+def suits(plan: ConvPlan) -> bool:
+    return plan.groups == plan.in_channels == plan.out_channels and 0 < plan.depth <= DEEPEST
 
 
 def convolve(plan: ConvPlan, x: Array, weights: Weights, epilogue: Epilogue, out: Array) -> None:
@@ -18,6 +25,19 @@ def convolve(plan: ConvPlan, x: Array, weights: Weights, epilogue: Epilogue, out
     sums = cpu.Scratch(plan.out_channels + LANES, taps.dtype)
     rows = plan.batch * plan.out_size[0]
     _convolve.run(rows, out.size * plan.depth, x, taps, Geometry.of(plan), sums, *arguments)
+
+
+def input_gradient(plan: ConvPlan, dy: Array, weights: Weights, dx: Array) -> None:
+    taps, rows = weights.form("depthwise", _channels_innermost), plan.batch * plan.in_size[0]
+    _input_gradient.run(rows, dy.size * plan.depth, dy, taps, Geometry.of(plan), dx)
+
+
+def filter_gradient(plan: ConvPlan, dy: Array, x: Array, dw: Array) -> None:
+    parts = min(plan.batch * plan.out_size[0], _PARTS, max(_PARTIAL_SUMS // dw.size, 1))
+    sums = np.zeros((parts, *plan.window, plan.in_channels), dw.dtype)
+    _filter_gradient.run(parts, dy.size * plan.depth, dy, x, Geometry.of(plan), parts, sums)
+    with np.errstate(all="ignore"):
+        np.moveaxis(dw[:, 0], 0, -1)[...] = sums.sum(0, np.float64)
 
 
 def _channels_innermost(filter: Array) -> Array:
@@ -40,10 +60,10 @@ def _convolve(
     for row in range(start, stop):
         image, out_y = divmod(row, g.out_height)
         top = out_y * g.stride_y - g.top
-        first_i, stop_i = _taps_inside(top, g.window_height, g.dilation_y, g.height)
+        first_i, stop_i = _inside(top, g.window_height, g.dilation_y, g.height)
         for out_x in range(g.out_width):
             left = out_x * g.stride_x - g.left
-            first_j, stop_j = _taps_inside(left, g.window_width, g.dilation_x, g.width)
+            first_j, stop_j = _inside(left, g.window_width, g.dilation_x, g.width)
             for c in range(0, g.channels, LANES):
                 store(sums, c, splat(0, sums))
             for i in range(first_i, stop_i):
@@ -59,6 +79,51 @@ def _convolve(
                 finish(load(sums, c) + load(bias, c, count), residual, out, at + c, count, steps)
 
 
+@cpu.kernel
+def _input_gradient(
+    start: int, stop: int, dy: Buffer, taps: Buffer, g: Geometry, dx: Buffer
+) -> None:
+    """An item is a row of dx."""
+    length = g.width * g.channels
+    for row in range(start, stop):
+        image, y = divmod(row, g.height)
+        line = dx + row * length
+        for at in range(0, length, LANES):
+            store(line, at, splat(0, dx), length - at)
+        for i in range(g.window_height):
+            out_y, rest = divmod(y + g.top - i * g.dilation_y, g.stride_y)
+            if rest == 0 and 0 <= out_y < g.out_height:
+                seeds = dy + (image * g.out_height + out_y) * g.out_width * g.channels
+                for j in range(g.window_width):
+                    tap, left = (
+                        taps + (i * g.window_width + j) * g.channels,
+                        j * g.dilation_x - g.left,
+                    )
+                    for out_x in range(*_inside(left, g.out_width, g.stride_x, g.width)):
+                        sums = line + (left + out_x * g.stride_x) * g.channels
+                        _add_products(sums, seeds + out_x * g.channels, tap, g.channels)
+
+
+@cpu.kernel
+def _filter_gradient(
+    start: int, stop: int, dy: Buffer, x: Buffer, g: Geometry, parts: int, sums: Buffer
+) -> None:
+    """An item is a run of dy's rows. `sums` is (parts, *window, channels), and starts as zeros."""
+    rows = g.batch * g.out_height
+    for part in range(start, stop):
+        for row in range(rows * part // parts, rows * (part + 1) // parts):
+            image, out_y = divmod(row, g.out_height)
+            top, seeds = out_y * g.stride_y - g.top, dy + row * g.out_width * g.channels
+            for i in range(*_inside(top, g.window_height, g.dilation_y, g.height)):
+                line = x + (image * g.height + top + i * g.dilation_y) * g.width * g.channels
+                for j in range(g.window_width):
+                    tap = sums + ((part * g.window_height + i) * g.window_width + j) * g.channels
+                    left = j * g.dilation_x - g.left
+                    for out_x in range(*_inside(left, g.out_width, g.stride_x, g.width)):
+                        seen = line + (left + out_x * g.stride_x) * g.channels
+                        _add_products(tap, seen, seeds + out_x * g.channels, g.channels)
+
+
 @cpu.helper
 def _add_products(sums: Buffer, seen: Buffer, weights: Buffer, channels: int) -> None:
     whole = channels - channels % LANES
@@ -66,11 +131,11 @@ def _add_products(sums: Buffer, seen: Buffer, weights: Buffer, channels: int) ->
         store(sums, c, fma(load(seen, c), load(weights, c), load(sums, c)))
     if whole < channels:
         rest = channels - whole
-        last = fma(load(seen, whole, rest), load(weights, whole, rest), load(sums, whole))
-        store(sums, whole, last)
+        last = fma(load(seen, whole, rest), load(weights, whole, rest), load(sums, whole, rest))
+        store(sums, whole, last, rest)
 
 
 @cpu.helper
-def _taps_inside(origin: int, taps: int, dilation: int, size: int) -> tuple[int, int]:
-    """The range of taps that fall on the image and not on its padding."""
-    return max(-(origin // dilation), 0), min((size - 1 - origin) // dilation + 1, taps)
+def _inside(origin: int, count: int, step: int, size: int) -> tuple[int, int]:
+    """The range of k < count for which origin + k * step is on the image, not its padding."""
+    return max(-(origin // step), 0), min((size - 1 - origin) // step + 1, count)

@@ -4,30 +4,38 @@ import functools
 
 from ...backends import cpu
 from ...backends.cpu import LANES, Buffer, load, prefetch, splat, store
-from ...core.dtypes import FLOAT32, Array
+from ...core.dtypes import FLOAT32, FLOAT64, Array
 from .epilogue import Epilogue, Steps, finish
-from .geometry import Geometry
+from .geometry import DEEPEST, Geometry
 from .op import CACHED_PLANS, ConvPlan
 from .panels import (
     AHEAD,
     EXACT_ROWS,
+    LINE,
     PANEL,
     STRIP,
     Blocks,
     keep_out_of_line,
     multiply_strip,
+    pack,
     retyped,
     rows_read,
     strip_height,
     task_ranges,
 )
+from .weights import Weights
 
 _BLOCK = 2**16  # gathered elements: half of a 512 KB L2 cache
 _FEWEST_ROWS, _MOST_ROWS = 54, 96  # enough strips to hide the fetching of their weights
 _GROUP = 2**14  # weights that each strip meets in turn; they stay in L2 while the strips pass
 
 
-def convolve(plan: ConvPlan, x: Array, panels: Array, epilogue: Epilogue, out: Array) -> None:
+def suits(plan: ConvPlan) -> bool:
+    return plan.groups == 1 and 0 < plan.depth <= DEEPEST and plan.outputs[0].dtype != FLOAT64
+
+
+def convolve(plan: ConvPlan, x: Array, weights: Weights, epilogue: Epilogue, out: Array) -> None:
+    panels = weights.form("panels", pack)
     tasks, work, g, blocks, group, in_place, scratch = _schedule(plan)
     finishing = epilogue.arguments(plan.out_channels, out)
     _convolve.run(tasks, work, g, blocks, group, in_place, scratch, x, panels, *finishing)
@@ -88,8 +96,9 @@ def _convolve(
                         next_input += AHEAD * depth
                     at = (first + row) * g.filters + f
                     for i in range(STRIP):
-                        prefetch(out, at + i * g.filters + PANEL - 1)
-                        prefetch(residual, at + i * g.filters + PANEL - 1)
+                        for end in range(LINE - 1, PANEL, LINE):
+                            prefetch(out, at + i * g.filters + end)
+                            prefetch(residual, at + i * g.filters + end)
                     multiply_strip(strip, stride, rows, panel, depth, sums, ahead)
                     _finish_strip(sums, rows, g.filters, f, bias, residual + at, out + at, steps)
                 row += rows

@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 from .op import ConvPlan
 
+# Our own kernels add a window's products one after another, so they leave longer sums to BLAS.
+DEEPEST = 2**15
+
 
 class Geometry(NamedTuple):
     batch: int

@@ -1,7 +1,7 @@
 """The matrix product at the heart of our own NHWC kernels, and the filter layout that it reads.
 
-Filters are packed in panels of 16, interleaved so that one step of the sum loads two vectors.
-A strip of six pixels times a panel makes twelve vectors of sums, which fit AVX2's 16 registers.
+Filters are packed in panels, interleaved so that one step of the sum loads two registers: 16
+filters, or 32 with AVX-512. A strip of six pixels times a panel makes twelve registers of sums.
 """
 
 import math
@@ -11,14 +11,24 @@ import numba
 
 from ...backends import cpu
 from ...backends.alignment import aligned_empty
-from ...backends.cpu import LANES, Buffer, Vector, fma, load, prefetch, splat, store
+from ...backends.cpu import (
+    LANES,
+    NATIVE,
+    Buffer,
+    Vector,
+    fma,
+    load_native,
+    prefetch,
+    splat_native,
+    store,
+)
 from ...backends.cpu.primitives import primitive
 from ...core.dtypes import FLOAT32, Array, Shape
 
 STRIP = 6  # rows of the left side; a short strip has one fewer
-PANEL = 2 * LANES  # filters
+PANEL = 2 * NATIVE  # filters
 LINE = 16  # float32 elements in a cache line
-AHEAD = 4  # elements prefetched for each step of a sum: about what memory gives one core
+AHEAD = PANEL // 4  # elements prefetched for each step of a sum: about what memory gives one core
 EXACT_ROWS = (STRIP - 1) * (STRIP - 2)  # from here up, whole and short strips fill any block
 _TASKS_PER_THREAD = 2  # at least, so that a thread which is held up can be helped
 
@@ -113,9 +123,9 @@ def multiply_strip(
     It prefetches ahead[: AHEAD * depth], which then arrives while the multipliers are busy.
     """
     keep_out_of_line()
-    s0 = s1 = s2 = s3 = s4 = s5 = splat(0, sums), splat(0, sums)
+    s0 = s1 = s2 = s3 = s4 = s5 = splat_native(0, sums), splat_native(0, sums)
     for k in range(depth):
-        weights = load(panel, k * PANEL), load(panel, k * PANEL + LANES)
+        weights = load_native(panel, k * PANEL), load_native(panel, k * PANEL + NATIVE)
         prefetch(ahead, k * AHEAD)
         s0 = _add_products(s0, weights, strip[k])
         s1 = _add_products(s1, weights, strip[k + stride])
@@ -142,7 +152,7 @@ def _add_products(
 @cpu.helper
 def _store_pair(target: Buffer, at: int, pair: tuple[Vector, Vector]) -> None:
     store(target, at, pair[0])
-    store(target, at + LANES, pair[1])
+    store(target, at + NATIVE, pair[1])
 
 
 @primitive(lambda: numba.types.none)

@@ -20,7 +20,7 @@ def forward(
     out: Array,
 ) -> None:
     epilogue = Epilogue(bias, residual, plan.limits)
-    if type(filter) is Packed and conv2d.suits_panels(plan) and winograd.suits(plan):
+    if type(filter) is Packed and winograd.suits(plan):
         transformed = Weights.of(filter).form("winograd", winograd.transform)
         if winograd.is_safe(x, transformed):
             winograd.convolve(plan, x, transformed, epilogue, out)

@@ -15,6 +15,7 @@ from ...backends import cpu
 from ...backends.cpu import LANES, Buffer, Vector, load, splat, store
 from ...backends.products import widened
 from ...core.dtypes import FLOAT32, Array
+from ..conv2d import direct
 from ..conv2d.epilogue import Epilogue, Steps, finish
 from ..conv2d.geometry import Geometry
 from ..conv2d.op import CACHED_PLANS, ConvPlan
@@ -51,7 +52,9 @@ class Transformed(NamedTuple):
 def suits(plan: ConvPlan) -> bool:
     """Whether the method applies, to enough pixels and channels to repay its transforms."""
     return (
-        plan.window == (3, 3)
+        plan.channels_last
+        and direct.suits(plan)
+        and plan.window == (3, 3)
         and plan.strides == plan.dilations == (1, 1)
         and plan.in_channels % LANES == 0
         and plan.in_channels >= _FEWEST_CHANNELS

@@ -1,7 +1,5 @@
 """pool2d's backward kernels. An item is a band of the gradient, summed in `storage`.
 
-A maximum's winner is found again in x, as an offset from its window's corner.
-
 An addition may run past the end of a row or a pixel, within the band: its extra lanes add zero.
 """
 
@@ -18,23 +16,21 @@ from ...backends.cpu import (
     WIDE,
     Buffer,
     Vector,
-    any_lane,
     convert,
     lane_numbers_wide,
     load,
     load_every,
     load_wide,
-    max_lanes,
     maximum,
     read_ahead,
-    splat,
     splat_wide,
     store,
     where,
 )
-from ...core.dtypes import INT32, INT64, Array, DType, accumulator
+from ...core.dtypes import INT32, Array, DType, accumulator
 from .cpu_bands import Banding, close_band, divide, open_band
-from .cpu_windows import Images, images_of, longest, reduce_window, window
+from .cpu_windows import Images, images_of, window
+from .cpu_winners import keep_first_peak, of_channels, of_plane, offset_dtype
 from .op import Axis, PoolPlan
 
 
@@ -59,10 +55,10 @@ def _choose(plan: PoolPlan) -> Callable[[Array, Array, Array], None]:
 
 def _for_maximum(images: Images, dtype: DType) -> tuple[cpu.kernel[...], tuple[Any, ...]]:
     """The kernel, and the arguments that it alone takes."""
-    rows, columns, channels, _, _ = images
+    _, columns, channels, _, _ = images
     if channels > 1:
-        offsets = INT32 if longest(rows) * columns.size * channels < 2**31 else INT64
-        return _max_by_channels, (cpu.Scratch(channels, offsets), cpu.Scratch(channels, dtype))
+        winners = cpu.Scratch(channels, offset_dtype(images))
+        return _max_by_channels, (winners, cpu.Scratch(channels, dtype))
     if images.has_small_windows:
         return _max_by_columns, (cpu.Scratch(columns.out, INT32), cpu.Scratch(columns.out, dtype))
     return _max_by_window, ()
@@ -80,12 +76,6 @@ def _for_average(images: Images, dtype: DType) -> tuple[cpu.kernel[...], tuple[A
 @cpu.helper
 def _add(sums: Buffer, at: int, terms: Vector, size: int) -> None:
     store(sums, at, load_wide(sums, at, size - at) + convert(terms, sums), size - at)
-
-
-@cpu.helper
-def _keep_first_peak(peak: Vector, winner: Vector, data: Vector, at: int) -> tuple[Vector, Vector]:
-    wins = ~(data <= peak) & (peak == peak)  # NaN beats every number, and nothing beats NaN
-    return where(wins, data, peak), where(wins, at, winner)
 
 
 @cpu.helper
@@ -124,12 +114,10 @@ def _max_by_channels(
                 left, right, _ = window(columns, column, False)
                 corner = (band.image * rows.size + top) * pitch + left * channels
                 for channel in range(0, channels, WIDE):
-                    peak, winner = splat_wide(-math.inf, x), splat_wide(0, winners)
-                    for i in range(bottom - top):
-                        for j in range(right - left):
-                            at = i * pitch + j * channels
-                            data = load_wide(x, corner + channel + at, size - corner - channel - at)
-                            peak, winner = _keep_first_peak(peak, winner, data, at)
+                    at = corner + channel
+                    winner = of_channels(
+                        x + at, bottom - top, right - left, images, size - at, winners
+                    )
                     store(
                         winners, channel, winner + convert(lane_numbers_wide(), winners) + channel
                     )
@@ -170,11 +158,6 @@ def _average_by_channels(
         close_band(band, banding, sums, grad_x)
 
 
-@cpu.helper
-def _matches(data: Vector, peak: Vector) -> Vector:
-    return (data == peak) | (data != data)
-
-
 @cpu.kernel
 def _max_by_columns(
     start: int,
@@ -209,7 +192,7 @@ def _max_by_columns(
                             data = where(
                                 convert(lefts + j, np.uint32) < columns.size, data, -math.inf
                             )
-                        peak, winner = _keep_first_peak(peak, winner, data, at)
+                        peak, winner = keep_first_peak(peak, winner, data, at)
                 store(winners, column, lefts + winner)
             seeds = grad_out + (band.image * rows.out + row) * columns.out
             _scatter(seeds, winners, shares, columns.out, sums, corner - band.start, band.size)
@@ -236,23 +219,10 @@ def _max_by_window(
             for column in range(columns.out):
                 left, right, _ = window(columns, column, False)
                 at = (band.image * rows.size + top) * columns.size + left
-                at += _first_peak(x + at, bottom - top, right - left, columns.size, size - at)
+                at += of_plane(x + at, bottom - top, right - left, columns.size, size - at)
                 if 0 <= at - band.start < band.size:
                     sums[at - band.start] += seeds[column]
         close_band(band, banding, sums, grad_x)
-
-
-@cpu.helper
-def _first_peak(x: Buffer, height: int, width: int, pitch: int, room: int) -> int:
-    peak = max_lanes(reduce_window(x, height, width, pitch, room, convert(-math.inf, x), True))
-    for row in range(height):
-        at, end = row * pitch, row * pitch + width
-        while at + LANES <= end and not any_lane(_matches(load(x, at), splat(peak, x))):
-            at += LANES
-        for i in range(at, end):
-            if x[i] == peak or x[i] != x[i]:
-                return i
-    return 0
 
 
 @cpu.kernel
