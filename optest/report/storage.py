@@ -138,7 +138,7 @@ def _check(fields: Any) -> Record:
 def _field(fields: Any, name: str, kind: type[T]) -> T:
     value = fields.get(name) if isinstance(fields, dict) else None
     if not isinstance(value, kind):
-        raise TypeError(f"the field {name!r} is missing or is not a {kind.__name__}")
+        raise TypeError(f"the field {name!r} is missing, or its type is not {kind.__name__}")
     return value
 
 
