@@ -5,7 +5,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from optest_kernels.core.dtypes import ALL_DTYPES, BFLOAT16, FLOAT64
+from optest_kernels.core.dtypes import ALL_DTYPES, FLOAT64
 
 from .rounding import NDArray, widen
 from .subject import Subject
@@ -13,7 +13,7 @@ from .subject import Subject
 Arrays: TypeAlias = tuple[NDArray, ...]
 Item = TypeVar("Item")
 
-_BEYOND_FLOAT32 = 2.0**-30  # a relative change that float32 cannot hold
+_WITHIN_FLOAT32, _BEYOND_FLOAT32 = 2.0**-16, 2.0**-30  # relative changes
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
@@ -64,12 +64,20 @@ class Oracle:
         return tuple(r.astype(FLOAT64, copy=False) for r in results)
 
     def seems_narrow(self) -> bool:
-        """Whether float64 inputs that need every bit give results that use float32's, no more."""
-        wide = map(widen, self._subject.inputs)
-        results = self.on([x * (1 + _BEYOND_FLOAT32) if is_wide(x) else x for x in wide]) or ()
-        values = np.concatenate([[], *(r[np.isfinite(r)] for r in results if is_wide(r))])
-        is_coarse = (values.astype(BFLOAT16) == values) | (values == np.rint(values))  # steps
-        return bool((values.astype(np.float32) == values).all() and not is_coarse.all())
+        """Whether most outputs lose their slope at a step too small for float32 to hold."""
+        rng, inputs = np.random.default_rng(0), list(map(widen, self._subject.inputs))
+        outputs = self.on(inputs) or ()
+        fields = [rng.uniform(-1, 1, x.shape) for x in inputs]
+
+        def slopes(step: float) -> NDArray:
+            pairs = zip(inputs, fields, strict=True)
+            moved = [np.asarray(x * (1 + step * v)) if is_wide(x) else x for x, v in pairs]
+            changes = zip(self.near(moved, outputs), outputs, strict=True)
+            return np.concatenate([[], *((a - r).ravel() / step for a, r in changes if is_wide(r))])
+
+        coarse, fine = slopes(_WITHIN_FLOAT32), slopes(_BEYOND_FLOAT32)
+        lost = (coarse != 0) & (np.abs(fine - coarse) > np.abs(coarse) / 4)
+        return bool(np.count_nonzero(lost) > lost.size / 3)
 
     def _call(self, inputs: Sequence[NDArray]) -> Any:
         return self._reference(*map(widen, inputs))

@@ -1,6 +1,7 @@
 """Measures how the reference responds when its inputs are slightly off."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,12 +10,13 @@ from optest_kernels.core.dtypes import Shape
 from .noise import Precision, Scale, growth_of
 from .oracle import Arrays, Oracle, is_wide, replaced
 from .rounding import NDArray
-from .statistics import finite_or_zero, rms
+from .statistics import finite_or_zero, peak, rms
 
 NUDGE = 2.0**-20  # relative: linear for any reference, and far above float64's own noise
 SAMPLES = 6  # independent nudges; fewer leave some of many outputs with almost no response
 FEW_SAMPLES = 16  # for fewer outputs than this, which have no neighbours to floor a low draw
 CUTS = 2  # looks at the partial sums
+SHIFT_INVARIANT = 2.0**-10  # of the response to independent nudges
 FAN_OUT_TRIES = 2
 FAN_OUT_NUDGE = 2.0**-10
 # A kernel that rounds an intermediate a few times may land this many roundoffs away.
@@ -65,6 +67,28 @@ class Sensitivity:
             growth = self._growth(terms[k], precisions[k])
             scales.append(Scale(own, np.maximum(own, partial[k]), rough.size, growth))
         return scales
+
+    def as_softmax(self, position: int, scale: Scale) -> Scale | None:
+        """The scale of an output that is a probability, and ignores a shift of an input.
+
+        Its kernel rounds x - max(x), which no error in x imitates, and the exponential makes that
+        error a relative one. None for any other output.
+        """
+        output = self._outputs[position]
+        is_probability = not ((output < 0) | (output > 1)).any()
+        if not (is_probability and any(self._ignores_shifts(i, position) for i in self._floating)):
+            return None
+        exponent = np.log(peak(finite_or_zero(output)) / output)
+        return replace(scale, local=np.maximum(scale.local, finite_or_zero(output * exponent)))
+
+    def _ignores_shifts(self, i: int, position: int) -> bool:
+        x = self._inputs[i]
+        step = NUDGE * rms(finite_or_zero(x))
+        whole, part = (
+            self._change({i: step * field})[position]
+            for field in (np.ones(x.shape), self._unit_noise(x.shape))
+        )
+        return rms(whole) < SHIFT_INVARIANT * rms(part)
 
     def jumps(self, position: int, roundoff: float, noise: NDArray | float) -> Iterator[NDArray]:
         """How far an output jumps within reach of the kernel's rounding: ever better estimates.

@@ -202,6 +202,8 @@ class Linearisation:
             slopes = [slope for slope in point.slopes if slope.position == position]
         else:
             slopes = [point.along(position, point.evened(position, v)) for v in directions]
+            for slope in slopes:
+                point.mark_near_kinks(slope)
         return [model.residuals(slope, seed, gradient, lenient) for slope in slopes]
 
     def _finite_part(

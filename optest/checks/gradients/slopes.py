@@ -80,6 +80,8 @@ class Point:
         self.curves: dict[int, NDArray] = {}  # by input: change of slope per relative input error
         self.untied: dict[int, NDArray] = {}  # by input: a slope that does not keep ties
         self.keeps_ties = False
+        self._reach = 0.0  # of the search for near kinks
+        self._sides: list[tuple[Point, Point]] = []  # its opposite moves
         self._weights: dict[int, NDArray] = {}
         self._classes: dict[int, NDArray] = {}
 
@@ -161,7 +163,10 @@ class Point:
         return Slope(position, direction, value, forward, gap, fuzz, kink | singular, singular)
 
     def shifted(self, positions: Sequence[int]) -> tuple[NDArray, NDArray]:
-        """The slope, and the gap between its two sides, when these inputs all shift alike."""
+        """The slope, and how far its one-sided estimates differ, when these inputs shift alike.
+
+        Two of them may agree by chance where the reference is noisy, but hardly four.
+        """
         step = STEP * max(rms(self.weights(position)) for position in positions)
 
         def slope(shift: float) -> NDArray:
@@ -170,8 +175,8 @@ class Point:
                 (self._reference(list(map(np.asarray, moved))) - self.outputs) / shift
             )
 
-        up, down = slope(step), slope(-step)
-        return (up + down) / 2, np.abs(up - down)
+        slopes = np.array([slope(steps * step) for steps in (1, -1, 3, -3)])
+        return slopes[:2].mean(0), np.ptp(slopes, 0)
 
     def one_sided_error(self, slope: Slope) -> NDArray:
         """A bound on how far `one_sided` is from being linear in a direction like this one."""
@@ -204,19 +209,27 @@ class Point:
 
         Opposite moves change a smooth slope by opposite amounts; a kink is what is left over.
         """
-        reach = max(KINK_REACH * roundoff, NUDGE)
-        for _ in range(KINK_PAIRS):
-            moves = self._relative_moves(reach, zeros=16 * STEP)
-            sides = self._moved(moves), self._moved([-move for move in moves])
-            for slope in self.slopes:
-                up, down = (self._drift(slope, side) for side in sides)
-                drift = np.maximum(np.abs(up), np.abs(down))
-                fuzz = self._fuzz(slope.position, slope.value, STEP)
-                smooth = drift / 4 + reach * rms(slope.value) / 2 + 4 * fuzz
-                crossed = np.abs(up + down) > smooth
-                self._widen(slope, crossed, drift)
-                curve = np.where(crossed, 0, np.abs(up - down) / (4 * reach))
-                self.curves[slope.position] = np.maximum(self.curves[slope.position], curve)
+        self._reach = reach = max(KINK_REACH * roundoff, NUDGE)
+        independent = [self._relative_moves(reach, zeros=16 * STEP) for _ in range(KINK_PAIRS)]
+        self._sides = [
+            (self._moved(moves), self._moved([-move for move in moves]))
+            for moves in (*independent, *self._scalings(reach))
+        ]
+        for slope in self.slopes:
+            curves = self.mark_near_kinks(slope)[:KINK_PAIRS]
+            self.curves[slope.position] = np.max([self.curves[slope.position], *curves], 0)
+
+    def mark_near_kinks(self, slope: Slope) -> list[NDArray]:
+        """Apply the search, if there was one, to a slope. Returns its curvature in each move."""
+        curves, fuzz = [], self._fuzz(slope.position, slope.value, STEP)
+        for sides in self._sides:
+            up, down = (self._drift(slope, side) for side in sides)
+            drift = np.maximum(np.abs(up), np.abs(down))
+            smooth = drift / 4 + self._reach * rms(slope.value) / 2 + 4 * fuzz
+            crossed = np.abs(up + down) > smooth
+            self._widen(slope, crossed, drift)
+            curves.append(np.where(crossed, 0, np.abs(up - down) / (4 * self._reach)))
+        return curves
 
     def _stencil(self, position: int, direction: NDArray, step: float) -> Arrays:
         """Unequal steps keep the second-order accuracy of a central difference, and unlike it
@@ -252,6 +265,15 @@ class Point:
                 reach = np.where(x == 0, least, size * finite_or_zero(x))
                 moves[i] = reach * signed_weights(self._rng, x.shape)
         return moves
+
+    def _scalings(self, size: float) -> list[list[NDArray]]:
+        """One input at a time, as a whole. Independent moves would not shift a long sum as far as
+        its own rounding does, as where a hinge compares two distances."""
+        wide = [i for i, x in enumerate(self.inputs) if is_wide(x)]
+        return [
+            [size * (i == chosen) * finite_or_zero(x) for i, x in enumerate(self.inputs)]
+            for chosen in wide
+        ]
 
     def _moved(self, moves: Sequence[NDArray]) -> "Point":
         pairs = zip(self.inputs, moves, strict=True)

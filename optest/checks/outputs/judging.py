@@ -108,7 +108,11 @@ class Judge:
             scale = scale.only(comparison.expected == trial.outputs[k])
         noise = Noise.of(scale, precision, floors)
         yield comparison.against(noise, lenient)
-        for jumps in self._sensitivity(trial).jumps(k, precision.coarsest, noise.total):
+        sensitivity = self._sensitivity(trial)
+        if is_floating(comparison.dtype) and (wider := sensitivity.as_softmax(k, scale)):
+            noise = Noise.of(wider, precision, floors)
+            yield comparison.against(noise, lenient)
+        for jumps in sensitivity.jumps(k, precision.coarsest, noise.total):
             if jumps.any():
                 yield comparison.against(noise, lenient, jumps)
 

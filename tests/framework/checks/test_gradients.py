@@ -283,3 +283,45 @@ def test_a_gradient_that_cancels_to_zero(dtype):
     inputs = normal(4, 50, dtype=dtype), normal(4, 1, dtype=dtype)
     with pytest.warns(VacuousCheckWarning, match="gradient of input 1"):
         optest.check_grad(stored(backward), lambda x, bias: layer_norm(x + bias), *inputs)
+
+
+class TestAHingeOnTwoLongSums:
+    """Row 0 is short of the hinge by less than the rounding of either sum."""
+
+    @staticmethod
+    def inputs():
+        a, b = (np.abs(normal(4, 256, dtype=FLOAT16, seed=seed)) for seed in range(2))
+        a[0], b[0] = 1, 1
+        a[0, 0] -= 0.03
+        return a, b
+
+    @staticmethod
+    def loss(a, b):
+        return np.maximum(a.sum(-1) - b.sum(-1), 0).sum()
+
+    @staticmethod
+    def backward(dy, a, b):
+        near, far = (x.sum(-1, FLOAT32, keepdims=True).astype(FLOAT16) for x in (a, b))
+        gradient = np.broadcast_to(dy * (near >= far), a.shape).astype(FLOAT16)
+        return gradient, -gradient
+
+    @pytest.mark.filterwarnings("ignore:an all-zero")  # one row is a large share of four
+    def test_either_side_passes(self):
+        optest.check_grad(self.backward, self.loss, *self.inputs())
+
+    def test_a_row_far_from_it_must_still_be_right(self):
+        def ignores_the_hinge(dy, a, b):
+            return np.full_like(a, dy), np.full_like(b, -dy)
+
+        with pytest.raises(CheckFailure):
+            optest.check_grad(ignores_the_hinge, self.loss, *self.inputs())
+
+
+@pytest.mark.parametrize("narrow", [False, True])
+def test_a_float32_step_inside_the_reference_is_pointed_out(narrow):
+    def reference(x):
+        return np.tanh(x.astype(FLOAT32 if narrow else FLOAT64)).astype(FLOAT64) / 3
+
+    with pytest.raises(CheckFailure) as caught:
+        optest.check_grad(lambda dy, x: np.full_like(x, np.nan), reference, normal(50))
+    assert ("Check the reference first" in str(caught.value)) == narrow

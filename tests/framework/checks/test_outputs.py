@@ -331,3 +331,13 @@ class TestExpectedValues:
         check_expected(subject, [np.array([2, 3])], [np.array([3, 3])])
         with pytest.raises(CheckFailure, match="1 of 2"):
             check_expected(subject, [np.array([2, 3])], [np.array([2, 4])])
+
+
+@pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16], ids=str)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_softmax_may_round_its_shifted_logits(dtype, seed):
+    def kernel(x):
+        powers = np.exp(x - x.max(-1, keepdims=True))
+        return powers / powers.sum(-1, FLOAT32, keepdims=True).astype(dtype)
+
+    optest.check(kernel, softmax, 2 * normal(9, 150, dtype=dtype, seed=seed))

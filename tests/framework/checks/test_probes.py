@@ -69,6 +69,13 @@ def bfloat16_mean(x):
     return np.add.accumulate(x, -1, BFLOAT16)[:, -1] / BFLOAT16.type(x.shape[-1])
 
 
+def sum_stored_between_blocks(x):
+    total = 0
+    for block in np.split(x.astype(FLOAT32), 32, -1):
+        total = (total + block.sum(-1)).astype(x.dtype)
+    return total
+
+
 def one_pass_norm(x):
     mean = x.mean(-1, keepdims=True)
     return (x - mean) / np.sqrt(relu((x * x).mean(-1, keepdims=True) - mean**2) + 1e-5)
@@ -109,6 +116,7 @@ def faults():
         "poison": (takes_a_maximum_into_out, row_max, ROWS),
         "negative": (lambda x: x.max(-1, initial=0), row_max, ROWS),
         "positive": (bfloat16_mean, row_mean, balanced),
+        "swamped": (sum_stored_between_blocks, lambda x: x.sum(-1), normal(2, 512, dtype=BFLOAT16)),
         "constant": (stored(without_epsilon), layer_norm, halves),
         "zeros": (lambda x: x * x / np.abs(x), np.abs, ROWS),
         "ties": (sum_of_maxima, row_max, ROWS),
@@ -188,6 +196,17 @@ def test_four_roundoffs_in_the_gradient_of_a_scalar(dtype):
             lambda x: (x * x).mean(),
             normal(200, dtype=dtype),
         )
+
+
+@pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16], ids=str)
+def test_a_gradient_stored_between_blocks_unless_declared(dtype):
+    def backward(dy, bias):
+        return sum_stored_between_blocks(dy.T)
+
+    arguments = backward, lambda bias: np.tile(bias, (512, 1)), normal(3, dtype=dtype)
+    with pytest.raises(CheckFailure, match="along axis 0 of grad_out"):
+        optest.check_grad(*arguments, **only("swamped"))
+    optest.check_grad(*arguments, compute_dtype=dtype)
 
 
 def test_every_operand_is_probed_in_turn():
