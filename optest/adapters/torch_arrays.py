@@ -49,6 +49,8 @@ class TorchDevice(Library):
     def pull_back(
         self, function: Callable[..., Any], primals: Sequence[Array], seeds: Sequence[Array]
     ) -> tuple[Array, ...]:
+        if torch.is_inference_mode_enabled():
+            raise ValueError("optest.autograd cannot differentiate inside torch.inference_mode()")
         leaves = [x.detach().requires_grad_() for x in primals]
         with torch.enable_grad():
             pairs = zip(function(*leaves), seeds, strict=True)

@@ -63,8 +63,9 @@ def check(
     contract = _contract(
         out_dtype, compute_dtype, domain, nan, deterministic, slack, skip_probes, reason
     )
-    subject = call.subject(call.bridge.forward(kernel), contract, leading=0)
-    subject = dataclasses.replace(subject, takes_out=_requires_out(kernel, len(inputs)))
+    writer = _writer(kernel, len(inputs))
+    subject = call.subject(call.bridge.forward(writer or kernel), contract, leading=0)
+    subject = dataclasses.replace(subject, takes_out=writer is not None)
     with call.recorded(contract, wrt=None) as results:
         results.append(check_forward(subject, seed=int(seed)))
     return results[0]
@@ -231,13 +232,19 @@ def _keywords(contract: Contract) -> dict[str, Any]:
     return declared
 
 
-def _requires_out(kernel: Function, inputs: int) -> bool:
+def _writer(kernel: Function, inputs: int) -> Function | None:
+    """A kernel that requires `out`, as one that takes it by keyword. None for any other."""
     try:
         parameters = inspect.signature(kernel).parameters
     except (TypeError, ValueError):  # built-ins and ufuncs may have no signature
-        return False
+        return None
     out = parameters.get("out")
     if out is None or out.default is not out.empty:
-        return False
-    # An input may happen to be called `out` too.
-    return out.kind is out.KEYWORD_ONLY or list(parameters).index("out") >= inputs
+        return None
+    if out.kind is out.KEYWORD_ONLY:
+        return kernel
+    positional = [p for p in parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    at = list(parameters).index("out")
+    if at < inputs and sum(p.default is p.empty for p in positional) <= inputs:
+        return None  # an input happens to be called `out`
+    return lambda *arguments, out: kernel(*arguments[:at], out, *arguments[at:])

@@ -21,6 +21,7 @@ class Collector:
         self.items: dict[str, Item] = {}
         self.report = Report(seed=config.getoption("optest_seed"))
         self.problems: list[str] = []
+        self.uncollected: dict[str, Item] = {}
         required = config.getoption("optest_require")
         self.required = [name.strip() for names in required for name in names.split(",")]
         target = config.getoption("optest_report")
@@ -32,6 +33,12 @@ class Collector:
                 require_replaceable(self.target)
             except (OSError, ValueError) as error:
                 raise pytest.UsageError(f"--optest-report: {error}") from None
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            cause = report.longreprtext.strip().rpartition("\n")[2].removeprefix("E ").strip()
+            reason = f"could not be collected: {cause}"[:_LONGEST_REASON]
+            self.uncollected[report.nodeid] = Item(report.nodeid, outcome="failed", reason=reason)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         facts = getattr(report, "optest", None)
@@ -55,7 +62,7 @@ class Collector:
             return
         if self.config.option.collectonly:
             return
-        self.report.items = list(self.items.values())
+        self.report.items = [*self.uncollected.values(), *self.items.values()]
         self.problems = [text for name in self.required if (text := self._unmet(name))]
         self.problems += self._unverified()
         if self.target:
@@ -77,7 +84,7 @@ class Collector:
 
             writer = self.config.get_terminal_writer()
             terminalreporter.section("optest")
-            matrix = Matrix.of(self.items.values())
+            matrix = Matrix.of([*self.uncollected.values(), *self.items.values()])
             terminalreporter.write(render(matrix, width=writer.fullwidth, color=writer.hasmarkup))
         for problem in self.problems:
             terminalreporter.write_line(problem, red=True, bold=True)

@@ -214,3 +214,9 @@ def test_cupy_arrays():
     optest.check_grad(lambda grad_out, x: grad_out * cupy.cos(x), cupy.sin, x)
     with pytest.raises(AssertionError, match="modified"):
         optest.check(lambda x: cupy.tanh(x, out=x).copy(), cupy.tanh, x)
+
+
+def test_inference_mode_is_named_and_the_kernel_is_not_blamed():
+    torch = pytest.importorskip("torch")
+    with torch.inference_mode(), pytest.raises(ValueError, match="inference_mode"):
+        optest.check_grad(optest.autograd(torch.tanh), torch.tanh, torch.linspace(-1, 1, 9))

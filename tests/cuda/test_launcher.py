@@ -71,6 +71,15 @@ def test_racing_builders_leave_one_whole_entry(tmp_path, monkeypatch):
     assert {path.name for path in tmp_path.rglob("*")} == {"test", entry.name, "first", "second"}
 
 
+def test_with_no_writable_home_the_cache_is_temporary(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()  # a file in the way stops even root
+    monkeypatch.delenv("OPTEST_CACHE_DIR", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    entry = cuda_program.fill(cuda_program.cache_entry("test", []), lambda folder: None)
+    assert entry.is_dir()
+    assert entry == cuda_program.cache_entry("test", [])
+
+
 def test_an_unusable_cache_folder_is_named(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("OPTEST_CACHE_DIR", str(tmp_path / "file"))

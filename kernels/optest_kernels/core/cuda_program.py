@@ -1,5 +1,7 @@
 """CUDA source as a compiler gets it, and the disk cache of what compilers make of it."""
 
+import contextlib
+import functools
 import hashlib
 import os
 import re
@@ -42,13 +44,25 @@ class Program:
 
 def cache_entry(kind: str, key: Iterable[str]) -> Path:
     """The folder for what `key` compiles to, which exists only once it is complete."""
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    root = Path(os.environ.get(CACHE_VARIABLE) or user_cache / "optest").absolute() / kind
+    root = Path(os.environ.get(CACHE_VARIABLE) or _default_cache()).absolute() / kind
     try:
         root.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise OSError(f"cannot cache compiled code ({error}); set {CACHE_VARIABLE}") from error
     return root / hashlib.sha256(repr([_CACHE_FORMAT, *key]).encode()).hexdigest()[:32]
+
+
+def _default_cache() -> Path:
+    """The user's cache; for a user with no writable home, one that lasts as long as the process."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "optest"
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder if os.access(folder, os.W_OK) else Path(_temporary_cache().name)
+
+
+@functools.cache
+def _temporary_cache() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="optest-")
 
 
 def fill(entry: Path, build: Callable[[Path], None]) -> Path:

@@ -22,8 +22,16 @@ def factor(e: Evidence) -> Finding | None:
     if not _fits(e, fitted * e.expected) or np.std(e.error) < residual:
         return None
     shown = f"1{fitted - 1:+.3g}" if abs(fitted - 1) < 1e-3 else f"{fitted:.5g}"
-    cause = _meaning(fitted, max(residual / rms(e.expected), _EXACT), e.wrong.shape)
-    return Finding(f"a constant factor: {shown} times the expected value", cause)
+    within = max(residual / rms(e.expected), _EXACT)
+    text = f"a constant factor: {shown} times the expected value"
+    if cause := _meaning(fitted, within, e.wrong.shape):
+        return Finding(text, cause)
+    # A reduced axis is gone from the shape. A sharp factor hints at its length, but proves nothing.
+    implied = max(fitted, 1) / abs(fitted - 1)
+    is_sharp = implied >= _FEWEST_COUNTED and within * implied**2 < _CLOSE
+    if is_sharp and (hint := _meaning(fitted, within, (round(implied),))):
+        text += f", as when {hint}"
+    return Finding(text)
 
 
 def offset(e: Evidence) -> Finding | None:
@@ -59,11 +67,6 @@ def _meaning(fitted: float, within: float, shape: Shape) -> str | None:
     counts = {*shape, math.prod(shape)} - {1}
     for n in counts:
         slips[n] = slips[1 / n] = f"a division by {n} is missing or made twice"
-    # A reduced axis is gone from the shape, but a sharp enough factor tells its length.
-    implied = max(fitted, 1) / abs(fitted - 1)
-    if implied >= _FEWEST_COUNTED and within * implied**2 < _CLOSE:
-        counts.add(round(implied))
-    for n in counts:
         for ratio in n / (n - 1), math.sqrt(n / (n - 1)):
             slips[ratio] = slips[1 / ratio] = f"a count of {n} is confused with {n - 1}"
     nearest = min(slips, key=lambda ratio: abs(ratio - fitted))

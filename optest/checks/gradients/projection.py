@@ -17,6 +17,8 @@ from .slopes import Point, Slope
 FLAT = 16.0  # slopes within this many times their own fuzz are taken for zero
 NEGLIGIBLE = 2.0**-12  # of another slope; the noise of an ill-conditioned reference stays below
 OUTLIER = 4.0  # times the ninth decile
+ILL_CONDITIONED = 4.0  # relative change of a slope per relative change of the input
+GATE_GAINS = (1.0, 4.0), (0.0, 4.5)  # from |x| = 1 to 4, where a 16-bit gate rounds to its limit
 SAVED_OUTPUT_CAP = 2.0  # times the steepest slope, or the typical conditioning
 
 
@@ -75,13 +77,19 @@ class GradientModel:
     ) -> "GradientModel":
         arithmetic = DEVIATION * precision.accumulated(growth)
         relative = float(np.hypot(DEVIATION * precision.intermediate, arithmetic))
-        typical = max(_typical(slope), rms(point.untied.get(slope.position, np.zeros(0))))
+        curve = point.curves.get(slope.position)
+        pooled = _away_from_poles(slope, curve, groups)
+        untied = point.untied.get(slope.position, np.zeros(pooled.shape))
+        typical = max(_typical(slope, pooled), rms(untied[pooled]))
         steepness = np.maximum(slope.value**2, typical**2)
         instability = np.zeros(steepness.shape)
-        if (curve := point.curves.get(slope.position)) is not None:
+        if curve is not None:
             instability += _cancellation(point, slope, groups, relative, arithmetic) ** 2
             instability += relative**2 * np.maximum(curve, quantile(curve)) ** 2
-            instability += relative**2 * _saved_output(point, slope, curve) ** 2
+            instability += relative**2 * _saved_output(point, slope, curve, pooled) ** 2
+            if groups.inputs_each == 1 and not _is_linear(point, slope):
+                gate = DEVIATION * precision.intermediate * typical * _gated(point, slope, groups)
+                instability += gate**2
         span = groups.sum_inputs(slope.direction**2)
         # An intermediate such as grad_out / size may underflow, and then be multiplied by an input.
         size = rms(finite_or_zero(point.inputs[slope.position]))
@@ -133,14 +141,38 @@ class GradientModel:
         return np.asarray(variance + span * (least**2 + floor))
 
 
-def _typical(slope: Slope) -> float:
+def _away_from_poles(slope: Slope, curve: NDArray | None, groups: Groups) -> NDArray:
+    """The outputs that speak for the others' noise.
+
+    A function of one element that saturates is steepest where it is nearly straight. One that is
+    steepest where it is ill-conditioned, as tan() is, has a pole there.
+    """
+    size = np.abs(slope.value)
+    if curve is None or groups.inputs_each != 1:
+        return np.ones(size.shape, bool)
+    is_steep = size > max(quantile(size), rms(slope.direction))
+    return np.asarray(~(is_steep & (curve > ILL_CONDITIONED * size)))
+
+
+def _typical(slope: Slope, pooled: NDArray) -> float:
     """The root mean square, since a saturated softmax cancels terms far above its median slope.
 
     A pole, as of 1 / x, would so hide every other element. Saturating functions cancel terms of
     about 1, so only slopes steeper than that are taken for outliers.
     """
-    ordinary = OUTLIER * quantile(np.abs(slope.value), 0.9)
-    return min(rms(slope.value), max(ordinary, rms(slope.direction)))
+    sizes = np.abs(slope.value[pooled])
+    return min(rms(sizes), max(OUTLIER * quantile(sizes, 0.9), rms(slope.direction)))
+
+
+def _gated(point: Point, slope: Slope, groups: Groups) -> NDArray:
+    """By output: how much x * gate(x) magnifies the rounding of a gate that has nearly saturated,
+    as GELU's tanh has from 2 on. The slope is small there, and no error in x shows it."""
+    sizes = groups.sum_inputs(np.abs(finite_or_zero(point.inputs[slope.position])).ravel())
+    return np.asarray(np.interp(sizes[groups.of_output], *GATE_GAINS))
+
+
+def _is_linear(point: Point, slope: Slope) -> bool:
+    return rms(point.curves[slope.position]) <= NEGLIGIBLE * rms(slope.value)
 
 
 def _input_scale(point: Point, slope: Slope) -> float:
@@ -173,12 +205,12 @@ def _cancellation(
             for other in point.slopes
         )
         return float(relative * max(ordinary, terms * rms(slope.direction)))
-    is_linear = rms(point.curves[slope.position]) <= NEGLIGIBLE * rms(slope.value)
-    return 0.0 if is_linear else float(arithmetic * ordinary)
+    return 0.0 if _is_linear(point, slope) else float(arithmetic * ordinary)
 
 
-def _saved_output(point: Point, slope: Slope, curve: NDArray) -> NDArray:
+def _saved_output(point: Point, slope: Slope, curve: NDArray, pooled: NDArray) -> NDArray:
     """How far a slope moves per relative error in the output, from which kernels often take it."""
-    bending = rms(curve) / (rms(slope.value) or np.inf) * _input_scale(point, slope)
+    curve, value = curve[pooled], slope.value[pooled]
+    bending = rms(curve) / (rms(value) or np.inf) * _input_scale(point, slope)
     moved = np.abs(finite_or_zero(point.outputs)) * bending
-    return np.minimum(moved, SAVED_OUTPUT_CAP * max(peak(slope.value), rms(curve)))
+    return np.minimum(moved, SAVED_OUTPUT_CAP * max(peak(value), rms(curve)))

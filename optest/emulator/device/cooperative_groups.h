@@ -4,7 +4,7 @@
 namespace cooperative_groups {
 
 struct thread_block {
-  static void sync(int line = __builtin_LINE()) { __syncthreads(line); }
+  static void sync(int line = __builtin_LINE()) { optest_sync(line); }
   static unsigned thread_rank() {
     return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
   }

@@ -17,7 +17,7 @@ enum class Collective { SHUFFLE, BALLOT, MATCH, SYNC, ACTIVE_MASK };
 
 extern "C" {
 // Both return once every thread concerned has called them. A barrier counts true predicates.
-int optest_barrier(bool predicate, int line);
+int optest_barrier(bool predicate, int label);
 optest::Bits optest_collective(optest::Collective, unsigned mask, optest::Bits value, int source);
 
 void optest_access(const volatile void* address, unsigned long size, optest::Kind);

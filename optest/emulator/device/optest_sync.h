@@ -1,17 +1,17 @@
 // Barriers, fences, and the operations of a warp.
 #pragma once
 
-// Barriers are told apart by line, since the optimiser may copy or merge their calls.
-inline void __syncthreads(int line = __builtin_LINE()) { optest_barrier(false, line); }
-inline int __syncthreads_count(int predicate, int line = __builtin_LINE()) {
-  return optest_barrier(predicate, line);
+// Each barrier in the source gets a label, since the optimiser may copy or merge their calls.
+// These are negative, and those of cooperative groups are line numbers.
+inline void optest_sync(int label) { optest_barrier(false, label); }
+inline int optest_sync_or(int predicate, int label) { return optest_barrier(predicate, label) != 0; }
+inline int optest_sync_and(int predicate, int label) {
+  return optest_barrier(!predicate, label) == 0;
 }
-inline int __syncthreads_or(int predicate, int line = __builtin_LINE()) {
-  return optest_barrier(predicate, line) != 0;
-}
-inline int __syncthreads_and(int predicate, int line = __builtin_LINE()) {
-  return optest_barrier(!predicate, line) == 0;
-}
+#define __syncthreads() optest_sync(~__COUNTER__)
+#define __syncthreads_count(...) optest_barrier((__VA_ARGS__), ~__COUNTER__)
+#define __syncthreads_or(...) optest_sync_or((__VA_ARGS__), ~__COUNTER__)
+#define __syncthreads_and(...) optest_sync_and((__VA_ARGS__), ~__COUNTER__)
 
 inline void __threadfence_block() { optest_fence(false); }
 inline void __threadfence() { optest_fence(true); }

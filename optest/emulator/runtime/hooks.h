@@ -78,7 +78,9 @@ void __assert_fail(const char*, const char*, unsigned, const char*) noexcept {
 }
 void optest_trap() { report("trap", CALLER); }
 
-int optest_barrier(bool predicate, int line) { return scheduler.barrier(predicate, line, CALLER); }
+int optest_barrier(bool predicate, int label) {
+  return scheduler.barrier(predicate, label, CALLER);
+}
 Bits optest_collective(Collective operation, unsigned mask, Bits value, int source) {
   return scheduler.collective(operation, mask, value, source, CALLER);
 }

@@ -116,11 +116,28 @@ inline bool conflict(Kind a, Kind b) {
   return a != b && a != Kind::EXCHANGE && b != Kind::EXCHANGE;
 }
 
+inline bool is_atomic(Access access) {
+  return Kind(access.kind) == Kind::ATOMIC || Kind(access.kind) == Kind::EXCHANGE;
+}
+
+// Atomics on one address take effect in one order, so a block that has made one knows of the
+// earlier blocks'. The last block to count itself may then reset the counter.
+inline bool is_known(const Cell& cell, Access earlier) {
+  const auto is_own = [](Access each) {
+    return is_atomic(each) && each.time >= ordering.block_start && ordering.precedes(each);
+  };
+  return is_atomic(earlier) && earlier.time < ordering.block_start &&
+         (is_own(cell.others[0]) || is_own(cell.others[1]));
+}
+
 // Records `access` in the cell, and returns the earlier one that it races with, if any.
 inline const Access* record(Cell& cell, Access access) {
   const Kind kind = Kind(access.kind);
-  for (const Access* earlier : {&cell.write, &cell.others[0], &cell.others[1]})
-    if (conflict(kind, Kind(earlier->kind)) && !ordering.precedes(*earlier)) return earlier;
+  for (Access* earlier : {&cell.write, &cell.others[0], &cell.others[1]})
+    if (conflict(kind, Kind(earlier->kind)) && !ordering.precedes(*earlier)) {
+      if (!is_known(cell, *earlier)) return earlier;
+      *earlier = {};
+    }
   if (kind == Kind::WRITE || (kind == Kind::EXCHANGE && !cell.write.time)) cell = {access, {}};
   // Keep two unordered accesses: whichever thread writes next, one of them is another's.
   else

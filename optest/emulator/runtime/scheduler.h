@@ -35,9 +35,9 @@ class Scheduler {
 
   // The rest is called by the current thread, on its fiber.
 
-  int barrier(bool predicate, int line, uintptr_t site) {
+  int barrier(bool predicate, int label, uintptr_t site) {
     Thread& self = threads_[current_thread];
-    self.value = predicate, self.line = line, self.site = site;
+    self.value = predicate, self.label = label, self.site = site;
     suspend(&Warp::at_barrier);
     return barrier_count_;
   }
@@ -66,7 +66,7 @@ class Scheduler {
     Dim3 index;
     Context* fiber;
     uintptr_t site;  // what it waits at, and with what
-    int line;
+    int label;
     Collective operation;
     unsigned mask, source;
     Bits value, result;
@@ -179,7 +179,7 @@ class Scheduler {
     if (leader < 0) return false;
     barrier_count_ = 0;
     for (unsigned thread = 0; thread < thread_count_; ++thread) {
-      if (!threads_[thread].fiber || threads_[thread].line != threads_[leader].line)
+      if (!threads_[thread].fiber || threads_[thread].label != threads_[leader].label)
         report_absent("divergent_barrier", leader, thread);
       barrier_count_ += threads_[thread].value;
     }

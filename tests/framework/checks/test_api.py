@@ -122,3 +122,9 @@ def test_a_failure_points_at_a_reference_that_computes_in_float32():
         with pytest.raises(AssertionError) as failure:
             optest.check(np.sin, reference, X)
         assert ("seems to compute in float32" in str(failure.value)) == is_narrow
+
+
+def test_out_may_come_before_the_inputs():
+    assert "poison" in optest.check(lambda out, x: np.tanh(x, out=out), np.tanh, X).probes
+    with pytest.raises(AssertionError, match="unwritten"):
+        optest.check(lambda out, x: None, np.tanh, X)

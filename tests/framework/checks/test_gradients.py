@@ -325,3 +325,35 @@ def test_a_float32_step_inside_the_reference_is_pointed_out(narrow):
     with pytest.raises(CheckFailure) as caught:
         optest.check_grad(lambda dy, x: np.full_like(x, np.nan), reference, normal(50))
     assert ("Check the reference first" in str(caught.value)) == narrow
+
+
+@pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16], ids=str)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_pole_lends_no_room_to_other_elements(dtype, seed):
+    def backward(factor):
+        return stored(lambda dy, x: factor * dy / np.cos(x) ** 2)
+
+    x = normal(16, 100, dtype=dtype, seed=seed)
+    optest.check_grad(backward(1), np.tan, x)
+    with pytest.raises(CheckFailure):
+        optest.check_grad(backward(1.1), np.tan, x)
+
+
+@pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16], ids=str)
+def test_gelu_may_store_its_tanh_but_not_drop_a_term(dtype):
+    root, cubic = (2 / np.pi) ** 0.5, 0.044715
+
+    def gelu(x):
+        return x / 2 * (1 + np.tanh(root * (x + cubic * x**3)))
+
+    def backward(power):
+        def kernel(dy, x):
+            gate = np.tanh(root * (x + cubic * x**3)).astype(dtype).astype(FLOAT32)
+            return dy * (1 + gate + x * (1 - gate**2) * root * (1 + power * cubic * x**2)) / 2
+
+        return stored(kernel)
+
+    x = 2 * normal(16, 64, dtype=dtype)
+    optest.check_grad(backward(3), gelu, x)
+    with pytest.raises(CheckFailure):
+        optest.check_grad(backward(1), gelu, x)

@@ -191,6 +191,7 @@ def test_last_block_reads_what_the_others_fenced(run):
       }
       __syncthreads();
       if (is_last && threadIdx.x < gridDim.x) atomicAdd(total, parts[threadIdx.x]);
+      if (is_last && threadIdx.x == 1) finished = 0;
     }"""
     run(code, 5, 32, np.zeros(5, np.int32), total := np.zeros(1, np.int32))
     assert total == 10

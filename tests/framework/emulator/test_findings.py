@@ -163,6 +163,14 @@ ORDERING = {
         "if (t < 32) __syncthreads();  // here\nelse __syncthreads();",
         "divergent barrier.*elsewhere",
     ),
+    "barriers on one line": (
+        "if (t & 1) __syncthreads(); else __syncthreads();  // here",
+        "divergent barrier",
+    ),
+    "counter reset by every block": (
+        "if (t) return;\natomicAdd(y, 1.f);  // here\ny[0] = 0;",
+        "race between blocks",
+    ),
     "barrier in an uneven loop": (
         "for (int r = t; r < 100; r += 64) __syncthreads();  // here",
         "divergent barrier",

@@ -87,7 +87,7 @@ def test_says_where_and_blames_only_on_evidence(index, where, cause):
         (RIGHT * (0.5 + NOISE / 20), "all too small, typically by 50%", None),
         (RIGHT * (1 + NOISE[..., :1] / 9), "each line along axis 3", "statistic"),
         (RIGHT * (1 + NOISE[:, :1] / 9), "each line along axis 1", "statistic"),
-        (RIGHT * 200 / 199, "a constant factor", "200 is confused with 199"),
+        (RIGHT * 200 / 199, "as when a count of 200 is confused with 199", None),
     ],
 )
 def test_says_what_the_errors_look_like(actual, pattern, cause):

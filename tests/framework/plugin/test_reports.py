@@ -56,6 +56,14 @@ def test_the_report_holds_outcome_reason_share_and_loosened_contract(run, pytest
     assert "no forward kernel" in items["cuda_cudnn_float32"]["reason"]
 
 
+def test_a_file_that_cannot_be_collected_is_in_the_report(run, pytester, capsys):
+    pytester.makepyfile(test_broken="import absent_module")
+    run(SOURCE, "--optest-report=report.json", "--continue-on-collection-errors")
+    capsys.readouterr()
+    main(["report", "report.json"])
+    assert "test_broken.py: could not be collected: ModuleNotFoundError" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("target", [".", "test_it.py"])
 def test_a_report_never_replaces_a_folder_or_a_test(run, pytester, target):
     run(SOURCE, "--collect-only")
