@@ -15,6 +15,7 @@ from .subject import HandSet
 BIAS_LIMIT = 6.0  # standard errors of the slope
 COHERENT_DEVIATIONS = 4.0  # of the arithmetic noise, which all elements may share
 TRUNCATION_WITNESSES = 64  # distinct values; rounding leaves them all short once in 2**64
+TIE_WITNESSES = 32  # distinct values; noise in the last place breaks them all one way once in 2**32
 JUMP_MARGIN = 1.5  # on the largest jump seen: covers an unseen tied index, but no second step
 
 
@@ -105,6 +106,7 @@ class Comparison:
         findings = [errors.spread(), errors.bias(noise.precision.intermediate)]
         if noise.precision.is_full_for(self.dtype):
             findings.append(truncation(actual, expected, arithmetic, self.dtype))
+            findings.append(broken_ties(actual, expected, self.dtype))
         share, complaint = max(findings)
         if share <= verdict.share:
             return verdict
@@ -155,6 +157,20 @@ def truncation(
         np.inf if witnesses >= TRUNCATION_WITNESSES else 0.0,
         f"it is truncated, not rounded: {witnesses} values should round away from zero, and none"
         " does",
+    )
+
+
+def broken_ties(actual: NDArray, expected: NDArray, dtype: DType) -> tuple[float, str]:
+    """A result that is right but for its exact ties, of which it breaks none toward zero."""
+    ideal = widen(round_to(expected, dtype))
+    is_tie = 2 * np.abs(ideal - expected) == ulp(expected, dtype)
+    inward = is_tie & (np.abs(ideal) < np.abs(expected))
+    if ((actual != ideal) != inward).any():
+        return 0.0, ""
+    witnesses = np.unique(expected[inward]).size
+    return (
+        np.inf if witnesses >= TIE_WITNESSES else 0.0,
+        f"it rounds ties away from zero, not to even, in all {witnesses} values that show it",
     )
 
 

@@ -6,19 +6,41 @@ from benchmarks.checker.corpus import KINDS, PAIRS
 from benchmarks.checker.judges import by_optest
 
 # Faults that escape, and why. Each is expected to, so one that is caught fails until it is removed.
-ESCAPES = {
-    "subnormal_halves_flushed": "the error is below what the given inputs are allowed",
-    "elu_subtracts_one_from_exp": "the error is below what the given inputs are allowed",
-    "grad_out_over_count_underflows": "the error is below what the given inputs are allowed",
-    "mean_stored_in_16_bits": "the default contract allows a few roundings to the storage dtype",
-    "sine_reduces_its_angle_in_single": "the error is that of one rounding of the input",
-    "box_filter_from_a_running_sum": "NaN may spread, as it does in an FFT convolution",
-    "filter_padded_with_zero_taps": "NaN may spread, as it does in an FFT convolution",
-    "masking_multiplies_instead_of_selecting": "NaN may spread, as it does in an FFT convolution",
-    "online_softmax_after_a_masked_prefix": "it needs a run of -inf in the given inputs",
-    "divisor_squared_in_16_bits": "no probe shows it",
-    "norm_gradient_at_zero_is_nan": "no probe shows it",
+REASONS = {
+    "the error is below what the given inputs are allowed": [
+        "subnormal_halves_flushed",
+        "loss_unscaling_flushes_half_subnormals",
+        "elu_subtracts_one_from_exp",
+        "elu_uses_exp_in_place_of_expm1",
+        "zero_order_hold_subtracts_exp_from_one",
+        "grad_out_over_count_underflows",
+    ],
+    "the default contract allows a few roundings to the storage dtype": [
+        "mean_stored_in_16_bits",
+        "tanh_gelu_grad_differentiates_the_erf_form",
+        "smoothed_cross_entropy_grad_omits_the_uniform_term",
+    ],
+    "the error is that of a few roundings of the inputs": [
+        "sine_reduces_its_angle_in_single",
+        "instance_norm_centres_its_masked_lanes",
+    ],
+    "the error is within that of a long float32 sum": ["running_variance_omits_bessels_correction"],
+    "NaN may spread, as it does in an FFT convolution": [
+        "box_filter_from_a_running_sum",
+        "filter_padded_with_zero_taps",
+    ],
+    "it needs a run of -inf in the given inputs": [
+        "online_softmax_after_a_masked_prefix",
+        "online_softmax_trips_on_a_masked_first_block",
+        "streaming_logsumexp_trips_on_a_masked_first_block",
+    ],
+    "no probe shows it": [
+        "divisor_squared_in_16_bits",
+        "norm_gradient_at_zero_is_nan",
+        "cosine_takes_one_root_of_both_squared_norms",
+    ],
 }
+ESCAPES = {name: reason for reason, names in REASONS.items() for name in names}
 each_pair = pytest.mark.parametrize("pair", PAIRS, ids=lambda pair: pair.name)
 
 

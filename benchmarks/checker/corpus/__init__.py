@@ -5,7 +5,16 @@ A fault belongs here if some values, layout or order of calls shows it at the gi
 
 from types import ModuleType
 
-from . import arithmetic, blind_one, blind_three, blind_two, gradients, indexing
+from . import (
+    arithmetic,
+    blind_five,
+    blind_four,
+    blind_one,
+    blind_three,
+    blind_two,
+    gradients,
+    indexing,
+)
 from .pair import KINDS, Pair
 
 __all__ = ["KINDS", "PAIRS", "SETS", "Pair", "pairs_in"]
@@ -20,5 +29,7 @@ SETS = {
     "blind-one": pairs_in(blind_one),
     "blind-two": pairs_in(blind_two),
     "blind-three": pairs_in(blind_three),
+    "blind-four": pairs_in(blind_four),
+    "blind-five": pairs_in(blind_five),
 }
 PAIRS = tuple(pair for pairs in SETS.values() for pair in pairs)

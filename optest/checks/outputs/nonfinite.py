@@ -2,7 +2,8 @@
 
 Kernels differ, legitimately, in how far these spread: an FFT spoils every output, and a direct
 convolution skips the padding that the reference multiplies by zero. So the rule is only that they
-are not swallowed, and that a finite answer which they lead to, as tanh(inf), is right.
+are not swallowed, and that a finite answer which they lead to, as tanh(inf), is right. What the
+caller has masked out may hold anything, though, and must reach no output.
 """
 
 from dataclasses import dataclass
@@ -52,8 +53,15 @@ class Planting:
 
     def free(self, k: int, result: NDArray) -> NDArray:
         """Where any result will do: near a NaN, or where an infinity has merely spread."""
+        if self._is_masked_out():
+            return np.asarray(False)
         spread = (self.outputs[k] == self.before[k]) & ~np.isfinite(result)
         return np.asarray(spread | self.has_nan)
+
+    def _is_masked_out(self) -> bool:
+        """Whether a mask, lengths or indices keep the planted values from every output."""
+        selects = any(x.dtype.kind in "biu" for x in self.arrays)
+        return selects and all(map(np.array_equal, self.outputs, self.before))
 
     def _dependent(self, k: int) -> NDArray:
         """The outputs that change when finite values take the place of the planted ones."""

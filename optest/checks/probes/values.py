@@ -35,6 +35,7 @@ SPIKE = 64.0  # times the peak: one such term outweighs the rounding of thousand
 MASKED_SHARE = 0.4  # of each row
 HALVES_MAGNITUDE = 8.0  # takes in the thresholds of the usual activations
 HUNDREDS = 1024.0  # a typical square then overflows float16
+SHORT_AXIS = 8  # up to here, random values put an extremum at every position often enough
 NEARBY = 8.0  # roundoffs between two inputs that nearly coincide
 MIDPOINTS = 256  # enough for both parities, both neighbours and the edges of the range
 MIDPOINT_CALLS = 16
@@ -224,6 +225,18 @@ def masked(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
     for size in _magnitudes(operand) if values.ndim and operand.bounds[0] < 0 else ():
         prefix = np.arange(values.shape[-1]) < int(MASKED_SHARE * values.shape[-1])
         yield np.where(prefix, -size, values)
+
+
+@probe(
+    "sorted", Family.VALUES, "a window or a running extremum that misses its first or last element"
+)
+def ordered(session: Session[Any]) -> None:
+    for operand in () if session.backward else session.operands:
+        for axis, length in enumerate(operand.given.shape):
+            if operand.floating and operand.given.size and length > SHORT_AXIS:
+                rising = np.sort(operand.values(session.rng), axis)
+                for values in rising, np.flip(rising, axis):
+                    try_first(session, operand, [operand.stored(values)])
 
 
 @probe("equal", Family.VALUES, "0 / 0, or the root of a negative, where two inputs coincide")

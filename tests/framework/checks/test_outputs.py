@@ -341,3 +341,14 @@ def test_a_softmax_may_round_its_shifted_logits(dtype, seed):
         return powers / powers.sum(-1, FLOAT32, keepdims=True).astype(dtype)
 
     optest.check(kernel, softmax, 2 * normal(9, 150, dtype=dtype, seed=seed))
+
+
+def test_ties_must_go_to_even():
+    def adds_half_and_truncates(a, b):
+        total = (a.astype(FLOAT32) + b).view("u4") + 0x8000
+        return (total >> 16).astype("u2").view(BFLOAT16)
+
+    a, b = (normal(2000, dtype=BFLOAT16, seed=seed) for seed in range(2))
+    optest.check(np.add, np.add, a, b)
+    with pytest.raises(CheckFailure, match="rounds ties away from zero"):
+        optest.check(adds_half_and_truncates, np.add, a, b)

@@ -133,6 +133,7 @@ def faults():
         "offset": (one_pass_norm, layer_norm, ROWS),
         "spike": (lambda x: x[:, :-1].max(-1), row_max, middling_last),
         "dip": (lambda x: x[:, :-1].min(-1), lambda x: x.min(-1), middling_last),
+        "sorted": (lambda x: x[:, 1:].max(-1), row_max, ROWS * (np.arange(40) > 0)),
         "masked": (softmax_shifted_by_its_first, softmax, ROWS),
         "midpoints": (
             lambda x: x.astype(FLOAT32).astype(FLOAT16),
@@ -233,6 +234,17 @@ def test_a_long_mask_is_tried_once_the_input_holds_one():
     x[:, -1] = -np.inf
     with pytest.raises(CheckFailure, match="start of every row"):
         optest.check(online, softmax, x)
+
+
+def test_nan_may_spread_but_not_out_of_what_is_masked():
+    def select(x, keep):
+        return np.where(keep, x, 0)
+
+    keep = ROWS > 0
+    optest.check(select, select, ROWS, keep)
+    optest.check(lambda x: x + 0 * x.sum(), np.positive, ROWS)
+    with pytest.raises(CheckFailure, match="probe 'nan'"):
+        optest.check(np.multiply, select, ROWS, keep)
 
 
 class TestOut:
