@@ -23,7 +23,9 @@ def read_photo(path):
     """The photo upright, as RGB bytes, with transparent parts on white."""
     with Image.open(path) as stored:
         photo = ImageOps.exif_transpose(stored)
-    if photo.mode.startswith("I;16"):  # Pillow would clip 16-bit greyscale, not scale it
+    if photo.mode == "F" or (photo.mode == "I" and stored.format != "PPM"):
+        raise ValueError(f"{path}: 32-bit pixels have no standard range; save it with 8 or 16 bits")
+    if photo.mode.startswith("I"):  # Pillow would clip 16-bit greyscale, not scale it
         photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))
     photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
     return np.asarray(ImageOps.fit(photo.convert("RGB"), (RESIZED, RESIZED)))

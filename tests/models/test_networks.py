@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support.layers import needs_onednn
 
 import optest
 import optest_kernels as ok
@@ -50,6 +51,15 @@ def test_each_vgg_is_recognised_and_matches_torch(load, size, normalized, layout
     net = load(tensors)
     assert net.name == f"vgg{size}{'_bn' * normalized}"
     assert error_over_peak(net(x), peer.vgg(tensors, torch.from_numpy(x), size)) < 1e-5
+
+
+@needs_onednn
+def test_a_call_that_the_library_refuses_runs_on_plain(load):
+    net, x = load(peer.seeded_vgg(11, False, "torchvision")), images(1, 3, 64, 64)
+    with optest.trace() as calls:
+        logits = net(x, library="onednn")
+    assert {call.variant.library for call in calls if call.op == "pool2d"} == {"onednn", "plain"}
+    np.testing.assert_allclose(logits, net(x), atol=1e-4 * np.abs(logits).max())
 
 
 @pytest.mark.parametrize(("dtype", "limit"), [("float16", 0.005), ("bfloat16", 0.04)])

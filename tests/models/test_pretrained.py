@@ -42,12 +42,19 @@ def test_photos_read_the_same_however_they_were_saved(tmp_path):
     grey.save(tmp_path / "grey.png")
     grey.convert("P").save(tmp_path / "palette.png")
     grey.convert("RGBA").save(tmp_path / "alpha.png")
-    Image.fromarray(np.asarray(grey) * np.uint16(257)).save(tmp_path / "deep.png")
+    for name in "deep.png", "deep.pgm":
+        Image.fromarray(np.asarray(grey) * np.uint16(257)).save(tmp_path / name)
     grey.rotate(90, expand=True).save(tmp_path / "rotated.png", exif=rotated)
     for path in tmp_path.iterdir():
         np.testing.assert_array_equal(
             classify.read_photo(path), classify.read_photo(tmp_path / "rgb.png"), path.name
         )
+
+
+def test_float_pixels_are_refused(tmp_path):
+    Image.fromarray(np.ones((4, 4), np.float32)).save(tmp_path / "float.tiff")
+    with pytest.raises(ValueError, match="no standard range"):
+        classify.read_photo(tmp_path / "float.tiff")
 
 
 def test_the_example_prints_both_dtypes_side_by_side(capsys):

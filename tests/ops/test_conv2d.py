@@ -66,6 +66,28 @@ def test_our_own_kernels_in_tiles(monkeypatch, layout, dtype, groups, tile):
 
 @each_library
 @each_layout
+@pytest.mark.parametrize(
+    ("stride", "dilation", "paddings"),
+    [(1, 5, (5, 5)), (2, 6, (0, 13)), (3, 5, (31, 0)), (4, 4, (1, 2)), (1, 30, (30, 30))],
+)
+def test_dilated_rows_are_tiled_by_phase(monkeypatch, library, layout, stride, dilation, paddings):
+    monkeypatch.setattr(tiled, "_TILE", 2**9)
+    monkeypatch.setattr(tiled, "_UNSTAGED_TILE", 2**9)
+    inputs = {"Input": in_layout(normal(2, 4, 23, 3), layout), "Filter": normal(6, 2, 3, 2)}
+    attrs = {"strides": (stride, 1), "dilations": (dilation, 1), "paddings": (*paddings, 0, 1)}
+    check_once("conv2d", library, inputs, {**attrs, "groups": 2, "data_format": layout})
+
+
+@each_library
+def test_scratch_does_not_grow_with_the_dilation(library):
+    x, filter = np.zeros((1, 1024, 128, 256), np.float32), np.zeros((8, 1024, 3, 3), np.float32)
+    attrs = {"dilations": 36, "paddings": 36, "library": library}
+    y = ok.conv2d(x, filter, **attrs)
+    assert peak_bytes(lambda: ok.conv2d(x, filter, out=y, **attrs)) < 64e6
+
+
+@each_library
+@each_layout
 @pytest.mark.parametrize("most_weights", [20, 80], ids=["part of a group", "whole groups"])
 def test_large_filter_gets_its_gradient_in_parts(monkeypatch, library, layout, most_weights):
     monkeypatch.setattr(tiled, "_MOST_WEIGHTS", most_weights)

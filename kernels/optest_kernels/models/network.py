@@ -52,17 +52,18 @@ class Network:
     def __call__(
         self, images: Array, *, place: str | None = None, library: str | None = None
     ) -> Array:
-        """`library` runs every operator that it has a kernel for; the rest run on the default."""
+        """`library` runs every call that it can; the rest run on the default."""
         home = self._validate(images)
         library = library or self._library
         where = choose_place(place or (home.name if home else self._place), library)
-        strict = self._operators_of(library, where)
+        if library is not None:
+            self._require_usable(library, where)
         if home is None:
-            return where.to_host(self._run(where.to_device(images), where, library, strict))
+            return where.to_host(self._run(where.to_device(images), where, library))
         with where.activate([images]):
-            return self._run(images, where, library, strict)
+            return self._run(images, where, library)
 
-    def _run(self, images: Array, where: Place, library: str | None, strict: set[str]) -> Array:
+    def _run(self, images: Array, where: Place, library: str | None) -> Array:
         first, steps = self._bound(images.shape, where)
         self._to_nhwc(images, first, where)
         for step in steps:
@@ -72,8 +73,7 @@ class Network:
                 step.attrs,
                 out=step.out,
                 place=where.name,
-                library=library if step.op.name in strict else None,
-                preferred=_FASTEST.get(step.op.name, ()),
+                preferred=(library,) if library else _FASTEST.get(step.op.name, ()),
             )
         return steps[-1].out[:, 0, 0].copy()
 
@@ -94,14 +94,15 @@ class Network:
             )
         return home
 
-    def _operators_of(self, library: str | None, where: Place) -> set[str]:
-        if library is None:
-            return set()
+    def _require_usable(self, library: str, where: Place) -> None:
         variant = Variant(where.name, library, self.dtype)
-        used = {step.op for step in self._steps}
-        if found := {name for name in used if registry.find_kernel(registry.op(name), variant)}:
-            return found
-        raise UnsupportedError(f"{self.name}: none of {', '.join(sorted(used))} runs on {variant}")
+        used = sorted({step.op for step in self._steps})
+        offered = [op for op in map(registry.op, used) if registry.find_kernel(op, variant)]
+        if not offered:
+            raise UnsupportedError(f"{self.name}: none of {', '.join(used)} runs on {variant}")
+        for op in offered:
+            if reason := registry.why_unavailable(op, variant):
+                raise UnsupportedError(reason)
 
     def _to_nhwc(self, images: Array, out: Array, where: Place) -> None:
         if images.dtype not in (FLOAT32, FLOAT16):

@@ -13,7 +13,7 @@ from ...core.dtypes import Array, DType
 from ...core.memory import require_host_memory
 from . import threads
 from .cache import compile_cached, source_digest
-from .primitives import CACHE_LINE, BufferType
+from .primitives import CACHE_LINE, LANES, BufferType
 
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -22,6 +22,7 @@ _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}  # division by zer
 _CHUNKS_PER_THREAD = 8  # enough that a thread which is held up delays little of the work
 _ROUND_CHUNK = 64  # elements that make whole cache lines, and whole vectors, in any dtype
 _LAST_LEVEL_CACHE = 2**25  # bytes that one core of a present-day CPU can count on
+_LONG_RUN = 4096  # elements, over which a ragged end is repaid
 _BYTE: DType = np.dtype(np.uint8)
 
 
@@ -43,13 +44,16 @@ class _Streamed(NamedTuple):
     array: Array
 
 
-def streamed(out: Array, *inputs: Array) -> Any:
+def streamed(out: Array, *inputs: Array, run: int = LANES) -> Any:
     """`out` as an argument whose stores bypass the caches, if the call would overflow them.
 
     That saves reading each line before it is overwritten, and suits an output written in order.
+    Where it is written in runs of `run` elements that end in part of a vector, ordinary stores
+    would meet bypassing ones on one cache line, which costs as much as a thousand elements.
     """
     is_large = out.nbytes + sum(x.nbytes for x in inputs) > _LAST_LEVEL_CACHE
-    if is_large and not any(np.may_share_memory(out, x) for x in inputs):
+    is_smooth = run % LANES == 0 or run >= _LONG_RUN
+    if is_large and is_smooth and not any(np.may_share_memory(out, x) for x in inputs):
         return _Streamed(out)
     return out
 

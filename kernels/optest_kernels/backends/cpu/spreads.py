@@ -11,9 +11,9 @@ from .walks import locate, table
 
 def spread_axes(x: Array, shape: Shape, axes: tuple[int, ...], out: Array, divisor: int) -> None:
     """Fill `out`, read as `shape`, with x / divisor repeated along `axes`."""
-    _spread.run(
-        out.size, out.size, x, cpu.streamed(out, x), *_broadcast(shape, axes), x.size, divisor
-    )
+    outer, width, step = _broadcast(shape, axes)
+    target = cpu.streamed(out, x, run=width)
+    _spread.run(out.size, out.size, x, target, outer, width, step, x.size, divisor)
 
 
 @functools.lru_cache(maxsize=256)

@@ -232,5 +232,5 @@ def map_channels(
     """
     if x.size:
         cut, kernel = _cut(plan), _map_planes if _is_planar(plan) else _map_rows
-        table, target = _spread(plan, cut, terms), cpu.streamed(out, x)
+        table, target = _spread(plan, cut, terms), cpu.streamed(out, x, run=cut.width)
         kernel.run(-(-x.size // cut.width), x.size, x, grad, cut, table, target)

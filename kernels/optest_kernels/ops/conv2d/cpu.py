@@ -8,6 +8,8 @@ from .epilogue import Epilogue
 from .op import ConvPlan
 from .weights import Weights
 
+_MOST_UNFOLDED_TAPS = 128  # unfolding makes a NumPy call for each
+
 
 def convolve(plan: ConvPlan, x: Array, filter: Array, epilogue: Epilogue, out: Array) -> None:
     own = direct if direct.suits(plan) else depthwise if depthwise.suits(plan) else None
@@ -20,6 +22,8 @@ def convolve(plan: ConvPlan, x: Array, filter: Array, epilogue: Epilogue, out: A
 
 def _repays_transposing(plan: ConvPlan) -> bool:
     """Few channels leave lanes idle, and a pointwise filter is already a matrix product."""
+    if plan.window[0] * plan.window[1] > _MOST_UNFOLDED_TAPS:
+        return True
     is_product = plan.is_pointwise and plan.groups == 1
     return min(plan.in_channels, plan.out_channels) >= LANES and not is_product
 

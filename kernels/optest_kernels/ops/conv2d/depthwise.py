@@ -129,10 +129,8 @@ def _add_products(sums: Buffer, seen: Buffer, weights: Buffer, channels: int) ->
     whole = channels - channels % LANES
     for c in range(0, whole, LANES):
         store(sums, c, fma(load(seen, c), load(weights, c), load(sums, c)))
-    if whole < channels:
-        rest = channels - whole
-        last = fma(load(seen, whole, rest), load(weights, whole, rest), load(sums, whole, rest))
-        store(sums, whole, last, rest)
+    for c in range(whole, channels):  # a load cannot follow a masked store quickly
+        sums[c] = fma(seen[c], weights[c], sums[c])
 
 
 @cpu.helper

@@ -22,7 +22,7 @@ def scratch_per_pixel(plan: ConvPlan, backward: bool) -> int:
 
 
 def convolve(plan: ConvPlan, x: Array, weights: Weights, out: Array) -> None:
-    kernel = depthwise if depthwise.suits(plan) else direct
+    kernel = direct if direct.suits(plan) else depthwise
     _map(plan, lambda nhwc, a, b: kernel.convolve(nhwc, a, weights, Epilogue(), b), x, out)
 
 

@@ -60,6 +60,8 @@ def backward(
 
 def _input_gradient(engine: Engine, plan: ConvPlan, dy: Array, weights: Weights, dx: Array) -> None:
     pixels = _tile_pixels(plan, engine.scratch_per_pixel(plan, True), staged=not _is_ready(dy))
+    if tiles.leaves_rows(plan, pixels):
+        dx[...] = 0
     for tile in tiles.split(plan, pixels, overlap=True):
         covered, target = dx[tile.inputs], dx[tile.owned]
         if not target.size:

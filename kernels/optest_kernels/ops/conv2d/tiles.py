@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -34,11 +35,56 @@ def split(plan: ConvPlan, most_pixels: int, *, overlap: bool = False) -> Iterato
     """Tiles of whole images if they fit, else of rows, else of parts of a row.
 
     With `overlap`, a tile also repeats each earlier window that reads the inputs it owns, so that
-    it can complete their gradient.
+    it can complete their gradient. Rows that `leaves_rows` are owned by none.
     """
     if plan.pixels <= most_pixels:
         yield Tile(plan, (), (), (), ())
-        return
+    elif leaves_rows(plan, most_pixels):
+        yield from _split_by_phase(plan, most_pixels, overlap)
+    else:
+        yield from _split_evenly(plan, most_pixels, overlap)
+
+
+def leaves_rows(plan: ConvPlan, most_pixels: int) -> bool:
+    """Whether the tiles skip rows of the input, since neighbouring ones would span too many."""
+    height, width = plan.out_size
+    reach = (plan.window[0] - 1) * plan.dilations[0] // plan.strides[0]
+    return plan.dilations[0] > 1 and most_pixels // width < min(reach, height)
+
+
+def _split_by_phase(plan: ConvPlan, most_pixels: int, overlap: bool) -> Iterator[Tile]:
+    """Output rows whose taps fall on the same comb of input rows are an undilated convolution."""
+    stride, dilation = plan.strides[0], plan.dilations[0]
+    common = math.gcd(stride, dilation)
+    for first in range(min(dilation // common, plan.out_size[0])):
+        outputs = range(first, plan.out_size[0], dilation // common)
+        skipped, start = divmod(first * stride - plan.paddings[0], dilation)
+        inputs = range(start, plan.in_size[0], dilation)[max(skipped, 0) :]
+        before, span = max(-skipped, 0), (len(outputs) - 1) * (stride // common) + plan.window[0]
+        phase = _replace(
+            plan,
+            in_size=(len(inputs), plan.in_size[1]),
+            out_size=(len(outputs), plan.out_size[1]),
+            strides=(stride // common, plan.strides[1]),
+            dilations=(1, plan.dilations[1]),
+            paddings=(before, max(span - before - len(inputs), 0), *plan.paddings[2:]),
+        )
+        for tile in _split_evenly(phase, most_pixels, overlap):
+            yield tile._replace(
+                inputs=_among(plan, inputs, tile.inputs),
+                outputs=_among(plan, outputs, tile.outputs),
+                owned=_among(plan, inputs, tile.owned),
+            )
+
+
+def _among(plan: ConvPlan, rows: range, index: Index) -> Index:
+    """An index into some rows of an array, as one into the array."""
+    axis = 1 if plan.channels_last else 2
+    chosen = rows[index[axis]]
+    return (*index[:axis], slice(chosen.start, chosen.stop, chosen.step), *index[axis + 1 :])
+
+
+def _split_evenly(plan: ConvPlan, most_pixels: int, overlap: bool) -> Iterator[Tile]:
     height, width = plan.out_size
     rows = [_stretch(plan, 0, part, overlap) for part in _parts(height, most_pixels // width)]
     columns = [_stretch(plan, 1, part, overlap) for part in _parts(width, most_pixels)]

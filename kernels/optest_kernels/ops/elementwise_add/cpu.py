@@ -68,7 +68,8 @@ def forward(plan: AddPlan, x: Array, y: Array, out: Array) -> None:
         axes = _table_of_axes(plan.shape, plan.x_strides, plan.y_strides)
     else:
         x, y, axes = y, x, _table_of_axes(plan.shape, plan.y_strides, plan.x_strides)
-    _add.run(out.size, out.size, x, y, axes, len(axes), cpu.streamed(out, x, y))
+    target = cpu.streamed(out, x, y, run=plan.shape[-1])
+    _add.run(out.size, out.size, x, y, axes, len(axes), target)
 
 
 @registry.kernel("elementwise_add", dtypes=FLOATS, backward=True)

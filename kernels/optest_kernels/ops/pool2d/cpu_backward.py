@@ -44,9 +44,10 @@ def _choose(plan: PoolPlan) -> Callable[[Array, Array, Array], None]:
     banding, scratch = divide(images, result.dtype)
     dtype = scratch.dtype if scratch else accumulator(result.dtype)
     kernel, extra = (_for_maximum if plan.is_max else _for_average)(images, dtype)
+    image = images.rows.size * images.columns.size * images.channels
 
     def run(grad_out: Array, x: Array, grad_x: Array) -> None:
-        target = cpu.streamed(grad_x, *((grad_out, x) if plan.is_max else (grad_out,)))
+        target = cpu.streamed(grad_x, *((grad_out, x) if plan.is_max else (grad_out,)), run=image)
         arguments = (grad_out, x, target, scratch or grad_x, images, banding, *extra)
         kernel.run(banding.bands, images.size + result.size, *arguments)
 
