@@ -54,8 +54,9 @@ def test_threads_share_a_primitive_but_not_their_data():
         return y / scale, ok.conv2d_grad(y, x, filter, library="onednn")[1] / scale
 
     x, filter = normal(2, 5, 12, 12), normal(7, 5, 3, 3)
-    expected = convolve(1)
     with ThreadPoolExecutor(4) as pool:
+        # Not on this thread, whose OpenMP limit, and so the order of its sums, may differ.
+        expected = pool.submit(convolve, 1).result()
         for results in pool.map(convolve, [2**power for power in range(40)]):
             np.testing.assert_equal(results, expected)
 
