@@ -34,6 +34,7 @@ SHRINK, CENTRE, SLOPE, OFFSET, GRAD_CENTRE, GAIN, TERMS = range(7)  # the rows o
 _SHORTEST_PLANE = 2 * LANES  # below this, setting up a plane costs more than its vectors
 _SHORTEST_ROW = 8 * LANES  # shorter rows are joined, to a whole number of vectors
 _ROWS_AT_ONCE = 8  # summed in registers; more would evict each other from an 8-way cache
+_ROWS_PER_LOAD = 4  # mapped with one load of the table, which is wider than the data
 _AHEAD = 512  # elements: enough to cover the latency of memory
 _PARTS = 32  # of a sum, for threads to share; fixed, so that results do not depend on them
 _ROWS_PER_PART = 64  # at least, so that combining the parts costs little
@@ -170,8 +171,14 @@ def _map_planes(
 def _map_rows(
     start: int, stop: int, x: Buffer, grad: Buffer, cut: _Cut, table: Buffer, out: Buffer
 ) -> None:
-    n = cut.columns
-    for at in range(start * n, stop * n, n):
+    n, first = cut.columns, start * cut.columns
+    while n % LANES == 0 and first + _ROWS_PER_LOAD * n <= min(stop * n, cut.size):
+        for column in range(0, n, LANES):
+            terms = _row_terms(table + column, n)
+            for row in range(_ROWS_PER_LOAD):
+                _map_vector(x, grad, first + row * n + column, LANES, terms, out)
+        first += _ROWS_PER_LOAD * n
+    for at in range(first, stop * n, n):
         width = min(n, cut.size - at)
         whole = width - width % LANES
         for column in range(0, whole, LANES):
