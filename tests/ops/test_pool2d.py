@@ -76,6 +76,10 @@ STEM = {"ksize": 3, "strides": 2, "paddings": 1}
         ((1, 1, 3, 9001), STEM),
         ((1, 1, 200, 100), {"ksize": (5, 2), "strides": (1, 3), "paddings": (4, 1)}),
         ((1, 1, 70, 300), {"ksize": (31, 9), "adaptive": True}),
+        ((1, 1, 2, 140_000), {"ksize": 2, "strides": 2}),
+        ((2, 41, 37, 23), {"ksize": (17, 17), "paddings": 8, "data_format": "NHWC"}),
+        ((3, 50, 23, 33), {"ksize": (77, 9), "adaptive": True, "data_format": "NHWC"}),
+        ((3, 50, 23, 33), {"ksize": 2, "strides": (5, 3), "data_format": "NHWC"}),
         ((1, 60, 20, 37), {**STEM, "data_format": "NHWC"}),
         ((1, 2, 3, 45_000), {"ksize": 2, "strides": 2, "data_format": "NHWC"}),
         ((3, 30, 28, 64), {"ksize": (3, 2), "strides": (3, 2), "data_format": "NHWC"}),
@@ -86,10 +90,14 @@ STEM = {"ksize": 3, "strides": 2, "paddings": 1}
         "wide",
         "tall_windows",
         "adaptive",
-        "bands_of_pixels",
         "band_in_place",
-        "tessellated",
-        "global_tessellated",
+        "long_overlaps",
+        "adaptive_pixels",
+        "gaps",
+        "pixels",
+        "many_channels",
+        "disjoint",
+        "global",
     ],
 )
 def test_images_of_several_tiles(shape, attrs, dtype, kind):
@@ -106,7 +114,7 @@ def test_an_infinite_gradient_reaches_only_the_maximum(dtype, layout):
     np.testing.assert_array_equal(grad, np.where(np.isin(x, y), np.inf, 0))
 
 
-@pytest.mark.parametrize("channels", [31, 32], ids=["in_bands", "tessellated"])
+@pytest.mark.parametrize("channels", [31, 32])
 @pytest.mark.parametrize(
     ("window", "winner"),
     [([0, 1, 1, 0], 1), ([9, 1, np.nan, np.nan], 2), ([-np.inf] * 4, 0)],

@@ -4,7 +4,7 @@ from ...backends.cpu.spreads import spread_axes
 from ...backends.cpu.sums import sum_axes
 from ...core import registry
 from ...core.dtypes import FLOATS, Array
-from . import cpu_backward, cpu_forward, cpu_tessellated
+from . import cpu_backward_pixels, cpu_backward_planes, cpu_forward
 from .op import PoolPlan
 
 
@@ -20,10 +20,10 @@ def forward(plan: PoolPlan, x: Array, out: Array) -> None:
 def backward(plan: PoolPlan, grad_out: Array, x: Array, grad_x: Array) -> None:
     if plan.is_global and not plan.is_max:
         spread_axes(grad_out, x.shape, _image_axes(plan), grad_x, x.size // grad_out.size)
-    elif cpu_tessellated.suits(plan):
-        cpu_tessellated.unpool(plan, grad_out, x, grad_x)
+    elif plan.channels_last and plan.channels > 1:
+        cpu_backward_pixels.unpool(plan, grad_out, x, grad_x)
     else:
-        cpu_backward.unpool(plan, grad_out, x, grad_x)
+        cpu_backward_planes.unpool(plan, grad_out, x, grad_x)
 
 
 def _image_axes(plan: PoolPlan) -> tuple[int, int]:

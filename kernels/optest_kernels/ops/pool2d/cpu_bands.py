@@ -1,4 +1,4 @@
-"""How the backward kernels share out the gradient: in bands of input rows.
+"""How the backward kernels for planes share out the gradient: in bands of input rows.
 
 One thread zeroes a band and adds to it the part of each window that lies inside. A window that
 spans two bands is visited by both, so no element has two writers. The sums are kept in scratch,
@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from ...backends import cpu
 from ...backends.cpu import WIDE, Buffer, load_wide, splat_wide, store
-from ...core.dtypes import FLOAT64, DType, accumulator
-from .cpu_windows import LONGEST_FLOAT32_SUM, Images, longest, window
-from .op import Axis
+from ...core.dtypes import DType
+from .cpu_windows import Images, gradient_sum_dtype, longest, overlap, window
 
 _BAND_ELEMENTS = 2**13  # with its input and gradient, a band then stays in the L2 cache
 _ROWS_PER_REVISIT = 12  # rows of windows in a band, for each row that two bands visit
@@ -35,29 +34,21 @@ class Band(NamedTuple):
 def divide(images: Images, dtype: DType) -> tuple[Banding, cpu.Scratch | None]:
     """The bands, and the scratch to sum them in unless the gradient itself will do."""
     rows, columns = images.rows, images.columns
-    pitch = columns.size * images.channels
+    pitch = columns.size
     step = rows.stride or -(-rows.size // rows.out)
-    height = max(_BAND_ELEMENTS // (step * pitch), _ROWS_PER_REVISIT * (_overlap(rows) - 1), 1)
+    height = max(_BAND_ELEMENTS // (step * pitch), _ROWS_PER_REVISIT * (overlap(rows) - 1), 1)
     bands = images.size // (rows.size * pitch) * -(-rows.out // height)
-    terms = _overlap(rows) * _overlap(columns)
-    wide = FLOAT64 if terms > LONGEST_FLOAT32_SUM else accumulator(dtype)
+    terms, wide = overlap(rows) * overlap(columns), gradient_sum_dtype(images, dtype)
     size = min(height * step + longest(rows), rows.size) * pitch
     if size > _LARGEST_SCRATCH and (terms == 1 or wide == dtype):
         return Banding(bands, height, False), None
     return Banding(bands, height, True), cpu.Scratch(size, wide)
 
 
-def _overlap(axis: Axis) -> int:
-    """The most windows that one element can be in."""
-    if axis.window == 0:
-        return -(-axis.out // axis.size) + 1
-    return min(-(-axis.window // axis.stride), axis.out)
-
-
 @cpu.helper
 def open_band(item: int, images: Images, banding: Banding, sums: Buffer) -> tuple[Band, Buffer]:
     """The band, and its zeroed sums. `sums` is the scratch, or else the gradient."""
-    rows, pitch = images.rows, images.columns.size * images.channels
+    rows, pitch = images.rows, images.columns.size
     image, number = divmod(item, -(-rows.out // banding.height))
     first, last = number * banding.height, min((number + 1) * banding.height, rows.out)
     top = window(rows, first, False)[0]

@@ -18,11 +18,11 @@ from ...backends.cpu import (
     splat,
     where,
 )
-from ...core.dtypes import Array, DType, accumulator
+from ...core.dtypes import FLOAT64, Array, DType, accumulator
 from .op import Axis, PoolPlan
 
 _WIDEST_IN_LANES = 16  # a wider window, or stride, fills vectors well enough by itself
-LONGEST_FLOAT32_SUM = 256  # more terms than this are summed in float64
+_LONGEST_FLOAT32_SUM = 256  # more terms than this are summed in float64
 _LANE_LIMIT = 2**30  # offsets within a row of windows must fit 32-bit lanes, with room to spare
 
 
@@ -58,12 +58,24 @@ def longest(axis: Axis) -> int:
     return min(axis.window or axis.size // axis.out + 2, axis.size)
 
 
+def overlap(axis: Axis) -> int:
+    """The most windows that one element can be in."""
+    if axis.window == 0:
+        return -(-axis.out // axis.size) + 1
+    return min(-(-axis.window // axis.stride), axis.out)
+
+
+def gradient_sum_dtype(images: Images, dtype: DType) -> DType:
+    is_long = overlap(images.rows) * overlap(images.columns) > _LONGEST_FLOAT32_SUM
+    return FLOAT64 if is_long else accumulator(dtype)
+
+
 def start_value(plan: PoolPlan, dtype: DType) -> Array:
     """The result for no elements. Its dtype is the one that windows are reduced in."""
     if plan.is_max:
         return accumulator(dtype).type(-math.inf)
     images = images_of(plan)
-    is_long = longest(plan.rows) * longest(plan.columns) > LONGEST_FLOAT32_SUM
+    is_long = longest(plan.rows) * longest(plan.columns) > _LONGEST_FLOAT32_SUM
     is_long |= images.channels == 1 and not images.has_small_windows  # saves a specialisation
     return np.float64(0) if is_long else accumulator(dtype).type(0)
 

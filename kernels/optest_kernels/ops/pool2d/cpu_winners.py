@@ -17,12 +17,7 @@ from ...backends.cpu import (
     splat_wide,
     where,
 )
-from ...core.dtypes import INT32, INT64, DType
-from .cpu_windows import Images, longest, reduce_window
-
-
-def offset_dtype(images: Images) -> DType:
-    return INT32 if longest(images.rows) * images.columns.size * images.channels < 2**31 else INT64
+from .cpu_windows import Images, reduce_window
 
 
 @cpu.helper

@@ -1,6 +1,6 @@
-"""pool2d's backward kernels. An item is a band of the gradient, summed in `storage`.
+"""pool2d's backward kernels for planes. An item is a band of the gradient, summed in `storage`.
 
-An addition may run past the end of a row or a pixel, within the band: its extra lanes add zero.
+An addition may run past the end of a row, within the band: its extra lanes add zero.
 """
 
 import functools
@@ -30,7 +30,7 @@ from ...backends.cpu import (
 from ...core.dtypes import INT32, Array, DType, accumulator
 from .cpu_bands import Banding, close_band, divide, open_band
 from .cpu_windows import Images, images_of, window
-from .cpu_winners import keep_first_peak, of_channels, of_plane, offset_dtype
+from .cpu_winners import keep_first_peak, of_plane
 from .op import Axis, PoolPlan
 
 
@@ -44,7 +44,7 @@ def _choose(plan: PoolPlan) -> Callable[[Array, Array, Array], None]:
     banding, scratch = divide(images, result.dtype)
     dtype = scratch.dtype if scratch else accumulator(result.dtype)
     kernel, extra = (_for_maximum if plan.is_max else _for_average)(images, dtype)
-    image = images.rows.size * images.columns.size * images.channels
+    image = images.rows.size * images.columns.size
 
     def run(grad_out: Array, x: Array, grad_x: Array) -> None:
         target = cpu.streamed(grad_x, *((grad_out, x) if plan.is_max else (grad_out,)), run=image)
@@ -56,10 +56,7 @@ def _choose(plan: PoolPlan) -> Callable[[Array, Array, Array], None]:
 
 def _for_maximum(images: Images, dtype: DType) -> tuple[cpu.kernel[...], tuple[Any, ...]]:
     """The kernel, and the arguments that it alone takes."""
-    _, columns, channels, _, _ = images
-    if channels > 1:
-        winners = cpu.Scratch(channels, offset_dtype(images))
-        return _max_by_channels, (winners, cpu.Scratch(channels, dtype))
+    columns = images.columns
     if images.has_small_windows:
         return _max_by_columns, (cpu.Scratch(columns.out, INT32), cpu.Scratch(columns.out, dtype))
     return _max_by_window, ()
@@ -67,8 +64,6 @@ def _for_maximum(images: Images, dtype: DType) -> tuple[cpu.kernel[...], tuple[A
 
 def _for_average(images: Images, dtype: DType) -> tuple[cpu.kernel[...], tuple[Any, ...]]:
     columns = images.columns
-    if images.channels > 1:
-        return _average_by_channels, ()
     margin = columns.window + columns.stride if images.has_small_windows else 0
     line = cpu.Scratch(columns.size + 2 * margin, dtype)
     return _average_by_lines, (line, cpu.Scratch(2 * columns.out + WIDE, dtype), margin)
@@ -90,73 +85,6 @@ def _scatter(
         at = origin + winners[i]
         if convert(at, np.uint64) < convert(size, np.uint64):
             sums[at] += shares[i]
-
-
-@cpu.kernel
-def _max_by_channels(
-    start: int,
-    stop: int,
-    grad_out: Buffer,
-    x: Buffer,
-    grad_x: Buffer,
-    storage: Buffer,
-    images: Images,
-    banding: Banding,
-    winners: Buffer,
-    shares: Buffer,
-) -> None:
-    rows, columns, channels, size, _ = images
-    pitch = columns.size * channels
-    for item in range(start, stop):
-        band, sums = open_band(item, images, banding, storage)
-        for row in range(band.first, band.last):
-            top, bottom, _ = window(rows, row, False)
-            for column in range(columns.out):
-                left, right, _ = window(columns, column, False)
-                corner = (band.image * rows.size + top) * pitch + left * channels
-                for channel in range(0, channels, WIDE):
-                    at = corner + channel
-                    winner = of_channels(
-                        x + at, bottom - top, right - left, images, size - at, winners
-                    )
-                    store(
-                        winners, channel, winner + convert(lane_numbers_wide(), winners) + channel
-                    )
-                seeds = grad_out + ((band.image * rows.out + row) * columns.out + column) * channels
-                _scatter(seeds, winners, shares, channels, sums, corner - band.start, band.size)
-        close_band(band, banding, sums, grad_x)
-
-
-@cpu.kernel
-def _average_by_channels(
-    start: int,
-    stop: int,
-    grad_out: Buffer,
-    x: Buffer,
-    grad_x: Buffer,
-    storage: Buffer,
-    images: Images,
-    banding: Banding,
-) -> None:
-    rows, columns, channels, size, counts_padding = images
-    outputs = size // (rows.size * columns.size) * rows.out * columns.out
-    for item in range(start, stop):
-        band, sums = open_band(item, images, banding, storage)
-        for row in range(band.first, band.last):
-            top, bottom, height = window(rows, row, counts_padding)
-            for column in range(columns.out):
-                left, right, width = window(columns, column, counts_padding)
-                pixel = (band.image * rows.out + row) * columns.out + column
-                for channel in range(0, channels, WIDE):
-                    at = pixel * channels + channel
-                    share = load_wide(grad_out, at, outputs - at) / (float(height) * width)
-                    share = where(lane_numbers_wide() < channels - channel, share, 0)
-                    for i in range(top, bottom):
-                        at = (band.image * rows.size + i) * columns.size * channels - band.start
-                        if 0 <= at < band.size:
-                            for j in range(left, right):
-                                _add(sums, at + j * channels + channel, share, band.size)
-        close_band(band, banding, sums, grad_x)
 
 
 @cpu.kernel
