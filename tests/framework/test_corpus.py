@@ -14,20 +14,32 @@ REASONS = {
         "elu_uses_exp_in_place_of_expm1",
         "zero_order_hold_subtracts_exp_from_one",
         "grad_out_over_count_underflows",
+        "loss_unscaling_flushes_float16_subnormals",
+        "ray_opacity_is_one_less_the_transmittance",
+        "ratio_mask_grad_squares_the_mixture_in_float16",
     ],
     "the default contract allows a few roundings to the storage dtype": [
         "mean_stored_in_16_bits",
+        "diffusion_timestep_phase_held_in_float16",
+        "geglu_grad_differentiates_the_tanh_approximation",
         "tanh_gelu_grad_differentiates_the_erf_form",
         "smoothed_cross_entropy_grad_omits_the_uniform_term",
     ],
     "the error is that of a few roundings of the inputs": [
         "sine_reduces_its_angle_in_single",
+        "codebook_distance_grad_expands_the_difference",
+        "fake_quantizer_sends_ties_away_from_zero",
         "instance_norm_centres_its_masked_lanes",
     ],
     "the error is within that of a long float32 sum": ["running_variance_omits_bessels_correction"],
     "NaN may spread, as it does in an FFT convolution": [
         "box_filter_from_a_running_sum",
         "filter_padded_with_zero_taps",
+        "box_blur_differences_a_running_integral",
+    ],
+    "it needs other shapes, or indices beyond the given ones": [
+        "frame_energy_sums_a_workspace_that_only_grows",
+        "item_embedding_offset_wraps_in_int16",
     ],
     "it needs a run of -inf in the given inputs": [
         "online_softmax_after_a_masked_prefix",

@@ -68,7 +68,14 @@ def test_our_own_kernels_in_tiles(monkeypatch, layout, dtype, groups, tile):
 @each_layout
 @pytest.mark.parametrize(
     ("stride", "dilation", "paddings"),
-    [(1, 5, (5, 5)), (2, 6, (0, 13)), (3, 5, (31, 0)), (4, 4, (1, 2)), (1, 30, (30, 30))],
+    [
+        (1, 5, (5, 5)),
+        (2, 6, (0, 13)),
+        (3, 5, (31, 0)),
+        (4, 4, (1, 2)),
+        (1, 30, (30, 30)),
+        (40, 40, (57, 99)),
+    ],
 )
 def test_dilated_rows_are_tiled_by_phase(monkeypatch, library, layout, stride, dilation, paddings):
     monkeypatch.setattr(tiled, "_TILE", 2**9)

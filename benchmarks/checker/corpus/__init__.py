@@ -10,6 +10,7 @@ from . import (
     blind_five,
     blind_four,
     blind_one,
+    blind_six,
     blind_three,
     blind_two,
     gradients,
@@ -31,5 +32,6 @@ SETS = {
     "blind-three": pairs_in(blind_three),
     "blind-four": pairs_in(blind_four),
     "blind-five": pairs_in(blind_five),
+    "blind-six": pairs_in(blind_six),
 }
 PAIRS = tuple(pair for pairs in SETS.values() for pair in pairs)

@@ -285,6 +285,21 @@ def integers(session: Session[Any]) -> None:
             try_first(session, operand, [np.full(given.shape, int(high), given.dtype)])
 
 
+@probe("collisions", Family.VALUES, "a bucket that is left empty, or one that takes every update")
+def collisions(session: Session[Any]) -> None:
+    for operand in session.operands:
+        given = operand.given
+        if given.dtype.kind in "iu" and not operand.is_seed and _is_unconstrained(given):
+            try_first(session, operand, [np.full_like(given, given.max())])
+
+
+def _is_unconstrained(indices: NDArray) -> bool:
+    """Indices that are in order, or all different along some axis, may have to be."""
+    flat, axes = indices.ravel(), [axis for axis, n in enumerate(indices.shape) if n > 1]
+    repeats = all((np.diff(np.sort(indices, axis), axis=axis) == 0).any() for axis in axes)
+    return repeats and bool((flat[1:] < flat[:-1]).any())
+
+
 def _integers(given: NDArray, low: int, high: int, rng: Rng) -> Iterator[NDArray]:
     for divisor in 1, 2, 16, given.size:
         least = -(-low // divisor) if low < 0 else low

@@ -102,6 +102,10 @@ def distance_by_products(a, b):
     return np.sqrt((a * a).sum(-1) - 2 * (a * b).sum(-1) + (b * b).sum(-1))
 
 
+def bag_means(x, bags, least_count):
+    return np.bincount(bags, x[0], 3) / np.bincount(bags, minlength=3).clip(least_count)
+
+
 def faults():
     """By probe: the kernel, its reference and the input."""
     halves, middling_last = ROWS.astype(FLOAT16), ROWS * (np.arange(40) < 39)
@@ -144,6 +148,12 @@ def faults():
             lambda x: x.sum(-1, np.int8).astype(int),
             lambda x: x.sum(-1),
             np.eye(9, dtype="i1"),
+        ),
+        "collisions": (
+            lambda x, bags: bag_means(x, bags, 0).astype(FLOAT32),
+            lambda x, bags: bag_means(x, bags, 1),
+            ROWS,
+            np.arange(40) % 3,
         ),
         "nan": (lambda x: np.fmax.reduce(x, -1), row_max, ROWS),
         "infinity": (lambda x: x * (x > 0), relu, ROWS),
@@ -245,6 +255,11 @@ def test_nan_may_spread_but_not_out_of_what_is_masked():
     optest.check(lambda x: x + 0 * x.sum(), np.positive, ROWS)
     with pytest.raises(CheckFailure, match="probe 'nan'"):
         optest.check(np.multiply, select, ROWS, keep)
+
+
+@pytest.mark.parametrize("indices", [[2, 0, 1], [0, 0, 2], [[0, 1], [1, 0]]], ids=str)
+def test_indices_that_may_have_to_differ_or_rise_never_collide(indices):
+    assert "collisions" not in optest.check(np.take, np.take, ROWS, np.array(indices)).probes
 
 
 class TestOut:

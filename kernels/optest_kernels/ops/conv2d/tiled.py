@@ -87,7 +87,9 @@ def _filter_gradient(engine: Engine, plan: ConvPlan, dy: Array, x: Array, dw: Ar
         else:
             with np.errstate(all="ignore"):
                 total += part
-    if total is not dw:
+    if total is None:  # every window lies in the padding
+        dw[...] = 0
+    elif total is not dw:
         assign(dw, total)
 
 
