@@ -23,6 +23,7 @@ PROBE_LIMIT = PROBE_LENIENCY * ELEMENT_LIMIT
 PERSISTENT_BIAS = 1.25
 # A pole or a jump at a few elements may lift the floor of the others by no more than this.
 POOLING_CAP = 64.0
+CHANCE_COHERENCE = 12.0  # times its mean, which random phases exceed once in e**12 samples
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,8 @@ def growth_of(terms: float, addends: NDArray, precision: Precision) -> float:
     if terms > 1 and values.size > 1:
         spacing = 2 * precision.summation * terms * np.abs(values).mean()  # of the sum's grid
         coherence = abs(np.exp(2j * np.pi * (values / spacing)).sum()) ** 2
-        alike = max(0.0, (coherence - values.size) / (values.size * (values.size - 1)))
+        is_chance = coherence < min(CHANCE_COHERENCE, values.size / 2) * values.size
+        alike = 0.0 if is_chance else (coherence - values.size) / (values.size * (values.size - 1))
     return float(np.sqrt(terms * (1 + terms * alike / 4)))
 
 

@@ -9,6 +9,7 @@ from support.maths import layer_norm, normal, relu, softmax, stored
 import optest
 from optest.checks.expected import check_expected
 from optest.checks.failure import CheckFailure, VacuousCheckWarning
+from optest.checks.noise import Precision, growth_of
 from optest.checks.outputs import check_forward
 from optest.checks.rounding import round_to
 from optest.checks.subject import HandSet, Subject
@@ -352,3 +353,10 @@ def test_ties_must_go_to_even():
     optest.check(np.add, np.add, a, b)
     with pytest.raises(CheckFailure, match="rounds ties away from zero"):
         optest.check(adds_half_and_truncates, np.add, a, b)
+
+
+def test_chance_never_makes_random_addends_look_alike():
+    precision = Precision.of([FLOAT32], FLOAT32, Contract())
+    for seed in range(50):
+        assert growth_of(2**14, normal(2**15, seed=seed).astype(FLOAT64), precision) == 2**7
+    assert growth_of(2**14, np.full(2**15, 0.1), precision) > 2**12
