@@ -15,6 +15,7 @@ from .groups import Groups
 from .slopes import Point, Slope
 
 FLAT = 16.0  # slopes within this many times their own fuzz are taken for zero
+SHARED_FUZZ = 2.0  # about 3 deviations of a serial float64 sum of 4,096 terms
 NEGLIGIBLE = 2.0**-12  # of another slope; the noise of an ill-conditioned reference stays below
 OUTLIER = 4.0  # times the ninth decile
 ILL_CONDITIONED = 4.0  # relative change of a slope per relative change of the input
@@ -116,6 +117,8 @@ class GradientModel:
         if slope.kink.any():
             leeway = outputs(np.abs(seed) * slope.gap * slope.kink)
             leeway[outputs(power * slope.singular) > 0] = np.inf
+        if lenient:  # a long sum in the reference errs alike in every output that it divides
+            leeway += SHARED_FUZZ * outputs(np.abs(seed) * slope.fuzz)
         if self.tolerance:
             typical = np.maximum(np.abs(gradient), np.abs(gradient).mean())
             granted = self.tolerance.atol + self.tolerance.relative * typical

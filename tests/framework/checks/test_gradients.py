@@ -357,3 +357,19 @@ def test_gelu_may_store_its_tanh_but_not_drop_a_term(dtype):
     optest.check_grad(backward(3), gelu, x)
     with pytest.raises(CheckFailure):
         optest.check_grad(backward(1), gelu, x)
+
+
+def test_the_reference_s_own_long_sum_is_no_fault_of_the_kernel():
+    def serial_softmax(x):
+        return np.exp(x) / np.add.accumulate(np.exp(x))[-1]
+
+    def backward(dy, x):
+        y = np.exp(x) / np.exp(x).sum()
+        return y * (dy - (dy * y).sum())
+
+    for seed in range(10):
+        x = np.abs(normal(2**14, dtype=FLOAT64, seed=seed))
+        subject = Subject(
+            backward, serial_softmax, (x,), as_probe=True, positive_grad_out=True, probed=False
+        )
+        assert check_backward(subject, [0], seed=seed).share <= 1

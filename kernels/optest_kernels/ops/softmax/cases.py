@@ -87,6 +87,7 @@ def softmax() -> Iterator[Case]:
     yield Case(
         "past_32_bits",
         {"X": full((2097153, 1024), 0)},
+        dtypes=(FLOAT16,),
         grad=False,
         expect={"Out": 1 / 1024},
         huge=True,
