@@ -84,7 +84,7 @@ class Collector:
 
             writer = self.config.get_terminal_writer()
             terminalreporter.section("optest")
-            matrix = Matrix.of([*self.uncollected.values(), *self.items.values()])
+            matrix = Matrix.of(self.report.items)
             terminalreporter.write(render(matrix, width=writer.fullwidth, color=writer.hasmarkup))
         for problem in self.problems:
             terminalreporter.write_line(problem, red=True, bold=True)

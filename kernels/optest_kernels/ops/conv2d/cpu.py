@@ -3,7 +3,7 @@
 from ...backends.cpu import LANES
 from ...core import registry
 from ...core.dtypes import FLOATS, Array
-from . import depthwise, direct, nhwc_engine, tiled, unfolding
+from . import depthwise, nhwc_engine, tiled, unfolding
 from .epilogue import Epilogue
 from .op import ConvPlan
 from .weights import Weights
@@ -12,7 +12,7 @@ _MOST_UNFOLDED_TAPS = 128  # unfolding makes a NumPy call for each
 
 
 def convolve(plan: ConvPlan, x: Array, filter: Array, epilogue: Epilogue, out: Array) -> None:
-    own = direct if direct.suits(plan) else depthwise if depthwise.suits(plan) else None
+    own = nhwc_engine.kernel_for(plan)
     if own and plan.channels_last:
         own.convolve(plan, x, Weights.of(filter), epilogue, out)
     else:

@@ -95,10 +95,8 @@ def _input_gradient(
             if rest == 0 and 0 <= out_y < g.out_height:
                 seeds = dy + (image * g.out_height + out_y) * g.out_width * g.channels
                 for j in range(g.window_width):
-                    tap, left = (
-                        taps + (i * g.window_width + j) * g.channels,
-                        j * g.dilation_x - g.left,
-                    )
+                    tap = taps + (i * g.window_width + j) * g.channels
+                    left = j * g.dilation_x - g.left
                     for out_x in range(*_inside(left, g.out_width, g.stride_x, g.width)):
                         sums = line + (left + out_x * g.stride_x) * g.channels
                         _add_products(sums, seeds + out_x * g.channels, tap, g.channels)

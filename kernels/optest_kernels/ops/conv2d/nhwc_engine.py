@@ -6,6 +6,7 @@ It has gradients for depthwise filters only.
 import dataclasses
 import functools
 from collections.abc import Callable
+from types import ModuleType
 
 import numpy as np
 
@@ -21,8 +22,13 @@ def scratch_per_pixel(plan: ConvPlan, backward: bool) -> int:
     return 0 if plan.channels_last else plan.inputs_per_pixel + plan.out_channels
 
 
+def kernel_for(plan: ConvPlan) -> ModuleType | None:
+    return next((kernel for kernel in (direct, depthwise) if kernel.suits(plan)), None)
+
+
 def convolve(plan: ConvPlan, x: Array, weights: Weights, out: Array) -> None:
-    kernel = direct if direct.suits(plan) else depthwise
+    kernel = kernel_for(plan)
+    assert kernel is not None
     _map(plan, lambda nhwc, a, b: kernel.convolve(nhwc, a, weights, Epilogue(), b), x, out)
 
 
