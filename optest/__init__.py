@@ -7,22 +7,22 @@ if TYPE_CHECKING:
     from optest_kernels.core.kernel import Variant
     from optest_kernels.core.place import Place
 
-    from .adapters.autograd import autograd
-    from .adapters.bridge import numpy_reference
     from .adapters.support import is_bfloat16_supported, is_float16_supported
-    from .case import OpTest, skip_check_grad_ci
-    from .checks.api import check, check_grad
     from .emulator.raw_kernel import RawKernel
-    from .operators.checking import check_op
-    from .operators.selection import variants
-    from .registration import (
+    from .frontends.function import check, check_grad
+    from .frontends.op_test import OpTest, skip_check_grad_ci
+    from .frontends.operators.checking import check_op
+    from .frontends.operators.selection import variants
+    from .frontends.registration import (
         known_difference,
         register_grad,
         register_kernel,
         register_op,
         register_place,
     )
-    from .tracing import trace
+    from .frontends.tracing import trace
+    from .running.autograd import autograd
+    from .running.bridge import numpy_reference
 
 __all__ = [
     "OpTest",
@@ -50,17 +50,17 @@ __all__ = [
 _MODULES = {
     "optest_kernels.core.kernel": "Variant",
     "optest_kernels.core.place": "Place",
-    "optest.adapters.autograd": "autograd",
-    "optest.adapters.bridge": "numpy_reference",
+    "optest.running.autograd": "autograd",
+    "optest.running.bridge": "numpy_reference",
     "optest.adapters.support": "is_bfloat16_supported is_float16_supported",
-    "optest.case": "OpTest skip_check_grad_ci",
-    "optest.checks.api": "check check_grad",
+    "optest.frontends.op_test": "OpTest skip_check_grad_ci",
+    "optest.frontends.function": "check check_grad",
     "optest.emulator.raw_kernel": "RawKernel",
-    "optest.operators.checking": "check_op",
-    "optest.operators.selection": "variants",
-    "optest.registration": "known_difference register_grad register_kernel register_op"
+    "optest.frontends.operators.checking": "check_op",
+    "optest.frontends.operators.selection": "variants",
+    "optest.frontends.registration": "known_difference register_grad register_kernel register_op"
     " register_place",
-    "optest.tracing": "trace",
+    "optest.frontends.tracing": "trace",
 }
 
 if not TYPE_CHECKING:

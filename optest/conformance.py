@@ -7,10 +7,6 @@ from typing import Any
 import numpy as np
 import pytest
 
-from optest import rerun
-from optest.loading import load_source
-from optest.operators import checking, known_answers, pins
-from optest.operators.trial import Skipped, Trial
 from optest_kernels.core import differences, registry
 from optest_kernels.core.attributes import REQUIRED
 from optest_kernels.core.cases import Case
@@ -18,6 +14,11 @@ from optest_kernels.core.contract import Interval
 from optest_kernels.core.dtypes import Array, is_floating
 from optest_kernels.core.kernel import Variant
 from optest_kernels.core.op import Op
+
+from . import rerun
+from .frontends.operators import checking, known_answers, pins
+from .frontends.operators.call import OperatorCall, Skipped
+from .loading import load_source
 
 _GENERIC_SHAPE = (5, 5)  # suits elementwise, row-wise and matrix operators alike
 
@@ -82,11 +83,11 @@ def _has_gradient(case: Case, out_dtypes: list[str]) -> bool:
     return judged and all("float" in name for name in out_dtypes)
 
 
-def _trial(op: Op, case: Case, variant: Variant, *, backward: bool) -> Trial:
+def _trial(op: Op, case: Case, variant: Variant, *, backward: bool) -> OperatorCall:
     """The case's inputs, brought within the contract that the kernel declares."""
     rng = np.random.default_rng(rerun.seed())
     with np.errstate(over="ignore"):
-        trial = Trial.of(op, variant, case.make_inputs(rng, variant.dtype), case.attrs)
+        trial = OperatorCall.of(op, variant, case.make_inputs(rng, variant.dtype), case.attrs)
     contract = trial.kernel(backward=backward).contract
     has_answer = (case.expect_grads if backward else case.expect) is not None
     arrays = []
@@ -115,7 +116,7 @@ def _within(x: Array, domain: Interval, rng: np.random.Generator) -> Array:
     return np.where((low <= x) & (x <= high), x, fresh)
 
 
-def _require_suitable(trial: Trial) -> None:
+def _require_suitable(trial: OperatorCall) -> None:
     try:
         with np.errstate(all="raise", under="ignore"):
             trial.reference(*(x.astype(np.float64) for x in trial.arrays))

@@ -17,9 +17,15 @@ class Record:
     passed: bool = True
     share: float | None = None  # of the bound; None where there was no bound
     loosened: tuple[str, ...] = ()
+    refused: tuple[str, ...] = ()  # probes on which the kernel raised UnsupportedError
+    compared: bool = True  # False if every result was empty
 
 
 _open_ledgers: list[list[Record]] = []  # shared between threads, since a test may start some
+
+
+def begin(entry: Record) -> None:
+    """Say that a check is about to call its kernel, which may never return."""
 
 
 def record(entry: Record) -> None:

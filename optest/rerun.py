@@ -16,6 +16,8 @@ class RunningTest:
     name: str  # the same wherever the run starts from, since it seeds the test
     base_seed: int
     command: Sequence[str]
+    isolate: bool = False  # --optest-isolate
+    vary: bool = False  # --optest-vary
 
 
 _running: list[RunningTest] = []

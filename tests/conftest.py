@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-import optest.operators  # noqa: F401  its places must register before pytester snapshots sys.modules
+import optest.frontends.operators  # noqa: F401  its places must register before pytester snapshots sys.modules
 from optest_kernels.core import call, differences, registry, shortcuts
 
 HOME = Path.home()

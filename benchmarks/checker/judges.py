@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 import optest
-from optest.failures import keeping
+from optest.explain import keeping
 from optest_kernels import peers
 from optest_kernels.core.dtypes import FLOAT64, Array, is_floating
 

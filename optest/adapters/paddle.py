@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from optest.running.crossing import Crossing
 from optest_kernels.core import registry
 from optest_kernels.core.dtypes import (
     BOOL,
@@ -24,7 +25,6 @@ from optest_kernels.core.dtypes import (
 from optest_kernels.core.kernel import Variant
 
 from . import paddle_differences, paddle_kernels
-from .crossing import Crossing
 
 _WIDE_FLOATS = (FLOAT64, FLOAT32)  # what an operator has unless it is listed
 _DTYPES = {
@@ -44,7 +44,7 @@ def _on_cpu(kernel: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arrays: Any, **attrs: Any) -> Any:
         import paddle
 
-        from .paddle_arrays import PaddleDevice
+        from optest.running.paddle_arrays import PaddleDevice
 
         with_attrs = functools.partial(kernel, **attrs)
         return Crossing(with_attrs, PaddleDevice(paddle.CPUPlace()))(*arrays)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from optest.registration import known_difference
+from optest.frontends.registration import known_difference
 from optest_kernels.core.contract import Contract
 from optest_kernels.core.dtypes import FLOAT64, DType
 

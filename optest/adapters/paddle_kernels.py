@@ -85,7 +85,7 @@ def _forward(operator: Function, /, *inputs: Array, **attrs: Any) -> Array:
 
 
 def _backward(operator: Function, /, grad_out: Array, *inputs: Array, **attrs: Any) -> Any:
-    from .paddle_arrays import PaddleDevice
+    from optest.running.paddle_arrays import PaddleDevice
 
     with _strictly_on(grad_out.place) as ops:
         device = PaddleDevice(grad_out.place)

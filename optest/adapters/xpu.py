@@ -23,7 +23,7 @@ from optest_kernels.core.place import Place
 from . import paddle_kernels
 
 if TYPE_CHECKING:
-    from .paddle_arrays import PaddleDevice
+    from optest.running.paddle_arrays import PaddleDevice
 
 GENERATIONS = ("KL1", "KL2", "KL3")
 _FIRST_GENERATION = {FLOAT16: "KL2", BFLOAT16: "KL3"}  # as Paddle's is_*_supported answer
@@ -105,7 +105,7 @@ class XpuPlace(Place):
     def _tensors(self) -> "PaddleDevice":
         import paddle
 
-        from .paddle_arrays import PaddleDevice
+        from optest.running.paddle_arrays import PaddleDevice
 
         return PaddleDevice(paddle.XPUPlace(self.index))
 

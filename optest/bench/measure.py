@@ -9,8 +9,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from optest.operators import checking
-from optest.operators.trial import Skipped, Trial, as_tuple, bare
+from optest.frontends.operators import checking
+from optest.frontends.operators.call import OperatorCall, Skipped, as_tuple, bare
 from optest.threads import thread_count
 from optest_kernels import peers
 from optest_kernels.core import dispatch, registry
@@ -80,7 +80,9 @@ def measure(job: Job) -> list[Row]:
     workload, rng = job.workload, np.random.default_rng(0)
     place = registry.place(job.variants[0].place)
     given = workload.case.make_inputs(rng, job.variants[0].dtype)
-    trials = [Trial.of(job.op, variant, given, workload.case.attrs) for variant in job.variants]
+    trials = [
+        OperatorCall.of(job.op, variant, given, workload.case.attrs) for variant in job.variants
+    ]
     trials = [trial for trial in trials if _passes(trial, workload.backward)]
     if not trials:
         return []
@@ -103,7 +105,7 @@ def measure(job: Job) -> list[Row]:
     ]
 
 
-def _passes(trial: Trial, backward: bool) -> bool:
+def _passes(trial: OperatorCall, backward: bool) -> bool:
     """False where the variant refuses the case; a wrong result raises."""
     check = checking.check_gradients if backward else checking.check_outputs
     try:
@@ -114,7 +116,7 @@ def _passes(trial: Trial, backward: bool) -> bool:
 
 
 def _our_call(
-    trial: Trial, inputs: Sequence[Array], seeds: Sequence[Array], reuse_out: bool
+    trial: OperatorCall, inputs: Sequence[Array], seeds: Sequence[Array], reuse_out: bool
 ) -> Callable[[], tuple[Array, ...]]:
     """The public function's whole path, validation included."""
     place, library, _ = trial.variant

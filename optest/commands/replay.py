@@ -5,16 +5,16 @@ import inspect
 from functools import partial
 from typing import Any
 
-from optest.checks.api import check, check_grad
-from optest.checks.result import Result
-from optest.checks.subject import HandSet
-from optest.failures import keeping, saved_case
-from optest.failures.saved_case import SavedCase
+from optest.explain import keeping, saved_case
+from optest.explain.saved_case import SavedCase
+from optest.frontends.function import check, check_grad
+from optest.frontends.operators import checking
+from optest.frontends.operators.call import OperatorCall
+from optest.frontends.operators.selection import as_variant
 from optest.loading import load_source
-from optest.operators import checking
-from optest.operators.selection import as_variant
-from optest.operators.shapes import Resized
-from optest.operators.trial import Trial
+from optest.model.case import HandSet
+from optest.model.result import Result
+from optest.probes.shapes import Resized
 from optest_kernels.core import registry
 from optest_kernels.core.errors import UnsupportedError
 
@@ -51,7 +51,7 @@ def _operator_check(case: SavedCase, options: argparse.Namespace) -> partial[Res
         raise ValueError(f"{error}. Add --load FILE for the file that registers it") from None
     if len(case.inputs) != len(op.inputs):
         raise TypeError(f"it has {len(case.inputs)} input(s) for {', '.join(op.inputs)}")
-    trial = Trial.of(op, variant, dict(zip(op.inputs, case.inputs, strict=True)), case.attrs)
+    trial = OperatorCall.of(op, variant, dict(zip(op.inputs, case.inputs, strict=True)), case.attrs)
     keywords = dict(case.keywords)
     if keywords.get("tolerance") is not None:
         keywords["tolerance"] = HandSet(**keywords["tolerance"])

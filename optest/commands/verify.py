@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from optest import conformance
-from optest.operators.selection import registered_variants
+from optest.frontends.operators.selection import registered_variants
 from optest_kernels.core import registry
 
 _SWITCHES = ("-x", "-q", "-v", "-s")  # the common pytest options that take no value

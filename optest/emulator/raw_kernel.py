@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from optest import ledger
 from optest_kernels.core import registry
 from optest_kernels.core.cuda_launch import Extent, Launch, LaunchingPlace
 from optest_kernels.core.cuda_program import Program
 from optest_kernels.core.errors import UnsupportedError
 
-from .. import ledger
 from . import library
 from .findings import Finding
 from .function import EmulatedFunction

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from optest import case
-from optest.operators.trial import Skipped, Trial
+from optest.frontends import op_test as case
+from optest.frontends.operators.call import OperatorCall, Skipped
 from optest_kernels.core import registry
 from optest_kernels.core.dtypes import BFLOAT16, FLOAT16, Array, DType
 from optest_kernels.core.errors import unknown_name
@@ -172,11 +172,11 @@ class OpTest(case.OpTest):
             test.outputs = translate.slots(self.outputs, self._half(test.attrs.get("out_dtype")))
         return test
 
-    def _trial(self) -> Trial:
+    def _trial(self) -> OperatorCall:
         variant, test = self._current_variant(), self._declared()
         op, inputs = translate.operator(self.op_type), test.inputs or {}
         translate.require_expressible(op, inputs, self.attrs or {})
-        return Trial.of(op, variant, inputs, test.attrs)
+        return OperatorCall.of(op, variant, inputs, test.attrs)
 
     def _expected_outputs(self) -> Mapping[str, Any]:
         """They are the oracle only where there is no reference; else `check_output` takes them."""
@@ -225,7 +225,7 @@ def _require_known(modes: Mapping[str, Any]) -> None:
             raise TypeError(unknown_name("keyword", name, known))
 
 
-def _tolerance_floor(trial: Trial) -> float:
+def _tolerance_floor(trial: OperatorCall) -> float:
     outputs = trial.call.plan.outputs if trial.call.plan else ()
     dtypes = [trial.variant.dtype, *(output.dtype for output in outputs)]
     return max(_TOLERANCE_FLOORS.get(dtype, 0) for dtype in dtypes)

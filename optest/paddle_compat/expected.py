@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import ml_dtypes
 import numpy as np
 
-from optest.operators.trial import Trial, as_tuple
+from optest.frontends.operators.call import OperatorCall, as_tuple
 from optest_kernels.core.dtypes import Array, is_floating
 
 # Two operands, the expectation and the result may each have lost up to one step of the dtype.
@@ -19,7 +19,7 @@ _DEFAULT_RELATIVE_ERROR = 0.005  # Paddle's max_relative_error
 
 
 def require_agreement(
-    trial: Trial, expected: Mapping[str, Array], atol: float | None, rtol: float | None
+    trial: OperatorCall, expected: Mapping[str, Array], atol: float | None, rtol: float | None
 ) -> None:
     positions = trial.op.slot_positions("output", list(expected))
     results = trial.outputs()
@@ -41,7 +41,7 @@ def require_agreement(
         _compare(slot, result, given.reshape(result.shape), np.broadcast_to(limit, result.shape))
 
 
-def gradient_limit(trial: Trial, max_relative_error: float | None) -> float:
+def gradient_limit(trial: OperatorCall, max_relative_error: float | None) -> float:
     """The relative error that `user_defined_grads` may have."""
     limit = _DEFAULT_RELATIVE_ERROR if max_relative_error is None else max_relative_error
     return limit + _rounding(trial.arrays)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from optest.operators.trial import Skipped
+from optest.frontends.operators.call import Skipped
 from optest_kernels.core import registry
 from optest_kernels.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType
 from optest_kernels.core.op import Op

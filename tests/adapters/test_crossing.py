@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import optest
 from optest import Place, ledger
-from optest.adapters.places import on_place
+from optest.running.places import on_place
 
 
 @dataclass

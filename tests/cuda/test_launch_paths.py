@@ -7,8 +7,8 @@ blocks, so that arrays of some thousand elements go round every grid-stride loop
 import numpy as np
 import pytest
 
-from optest.operators import checking
-from optest.operators.trial import Trial
+from optest.frontends.operators import checking
+from optest.frontends.operators.call import OperatorCall
 from optest_kernels.backends.cuda import geometry
 from optest_kernels.core import registry
 from optest_kernels.core.cases import Case, normal, uniform
@@ -127,7 +127,7 @@ def _runs():
 def test_a_small_grid_covers_a_large_array(name, case, variant, monkeypatch):
     monkeypatch.setattr(geometry, "MAX_BLOCKS", 2)
     inputs = case.make_inputs(np.random.default_rng(0), variant.dtype)
-    trial = Trial.of(registry.op(name), variant, inputs, case.attrs)
+    trial = OperatorCall.of(registry.op(name), variant, inputs, case.attrs)
     checking.check_outputs(trial, seed=0, probed=False)
     if trial.has_gradient():
         checking.check_gradients(trial, seed=0, probed=False)

@@ -4,7 +4,7 @@ from support.layers import assert_refused, check_unprobed
 
 import optest_kernels as ok
 from optest import OpTest
-from optest.checks.rounding import round_to
+from optest.model.rounding import round_to
 from optest_kernels.ops.image.plan import INPUT_DTYPES, OUTPUT_DTYPES
 
 SLICE, CROP = "slice_flip_normalize_permute_pad", "crop_mirror_normalize"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.layers import reference
 
-from optest.checks.rounding import round_to
+from optest.model.rounding import round_to
 from optest_kernels.core.dtypes import as_dtype, is_floating
 from optest_kernels.peers import onnx_call, to_numpy, to_torch
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import optest_kernels as ok
-from optest.operators import checking
-from optest.operators.trial import Trial
+from optest.frontends.operators import checking
+from optest.frontends.operators.call import OperatorCall
 from optest_kernels.backends import onednn
 from optest_kernels.core import registry
 from optest_kernels.core.call import prepare
@@ -34,7 +34,9 @@ def assert_refused(error, words, name, *inputs, like, **attrs):
 
 def check_unprobed(name, dtype, inputs, attrs, *, grad=True):
     """Check the plain CPU kernels on these inputs alone."""
-    trial = Trial.of(registry.op(name), Variant("cpu", "plain", as_dtype(dtype)), inputs, attrs)
+    trial = OperatorCall.of(
+        registry.op(name), Variant("cpu", "plain", as_dtype(dtype)), inputs, attrs
+    )
     checking.check_outputs(trial, seed=0, probed=False)
     if grad and trial.has_gradient():
         checking.check_gradients(trial, seed=0, probed=False)

@@ -5,8 +5,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from optest.operators import checking
-from optest.operators.trial import Trial
+from optest.frontends.operators import checking
+from optest.frontends.operators.call import OperatorCall
 from optest_kernels.core import registry
 from optest_kernels.core.dtypes import as_dtype
 from optest_kernels.core.kernel import Variant
@@ -30,7 +30,7 @@ def in_layout(images, layout):
 def check_once(name, library, inputs, attrs):
     """Check a CPU library's outputs and gradients on these inputs alone."""
     variant = Variant("cpu", library, next(iter(inputs.values())).dtype)
-    trial = Trial.of(registry.op(name), variant, inputs, attrs)
+    trial = OperatorCall.of(registry.op(name), variant, inputs, attrs)
     checking.check_outputs(trial, seed=0, probed=False)
     if trial.has_gradient():
         checking.check_gradients(trial, seed=0, probed=False)

@@ -18,9 +18,9 @@ from support.maths import (
 )
 
 import optest
-from optest.checks.failure import CheckFailure, VacuousCheckWarning
-from optest.checks.gradients import check_backward
-from optest.checks.subject import HandSet, Subject
+from optest.judging.gradients import check_backward
+from optest.model.case import Case, HandSet
+from optest.model.verdict import CheckFailure, VacuousCheckWarning
 from optest_kernels.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS
 
 
@@ -249,15 +249,15 @@ class TestArguments:
             seen.append(dy.copy())
             return tanh_grad(dy, x)
 
-        check_backward(Subject(backward, np.tanh, (normal(9),), probed=False), [0], grad_out=[seed])
+        check_backward(Case(backward, np.tanh, (normal(9),), probed=False), [0], grad_out=[seed])
         np.testing.assert_array_equal(seen, [seed])
 
     def test_a_hand_set_tolerance_replaces_the_bound(self):
-        subject = Subject(spoiled(tanh_grad, ..., 1.02), np.tanh, (normal(50),))
+        case = Case(spoiled(tanh_grad, ..., 1.02), np.tanh, (normal(50),))
         loose, tight = (HandSet(max_relative_error=error) for error in (0.05, 0.005))
-        check_backward(dataclasses.replace(subject, tolerance=loose), [0])
+        check_backward(dataclasses.replace(case, tolerance=loose), [0])
         with pytest.raises(CheckFailure):
-            check_backward(dataclasses.replace(subject, tolerance=tight), [0])
+            check_backward(dataclasses.replace(case, tolerance=tight), [0])
 
     def test_the_wrong_dtype(self):
         with pytest.raises(CheckFailure, match="the dtype is float64, expected float32"):
@@ -369,7 +369,7 @@ def test_the_reference_s_own_long_sum_is_no_fault_of_the_kernel():
 
     for seed in range(10):
         x = np.abs(normal(2**14, dtype=FLOAT64, seed=seed))
-        subject = Subject(
+        case = Case(
             backward, serial_softmax, (x,), as_probe=True, positive_grad_out=True, probed=False
         )
-        assert check_backward(subject, [0], seed=seed).share <= 1
+        assert check_backward(case, [0], seed=seed).share <= 1

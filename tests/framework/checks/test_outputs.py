@@ -7,12 +7,12 @@ import pytest
 from support.maths import layer_norm, normal, relu, softmax, stored
 
 import optest
-from optest.checks.expected import check_expected
-from optest.checks.failure import CheckFailure, VacuousCheckWarning
-from optest.checks.noise import Precision, growth_of
-from optest.checks.outputs import check_forward
-from optest.checks.rounding import round_to
-from optest.checks.subject import HandSet, Subject
+from optest.judging.expected import check_expected
+from optest.judging.noise import Precision, growth_of
+from optest.judging.outputs import check_forward
+from optest.model.case import Case, HandSet
+from optest.model.rounding import round_to
+from optest.model.verdict import CheckFailure, VacuousCheckWarning
 from optest_kernels.core.contract import Contract
 from optest_kernels.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS
 
@@ -132,10 +132,10 @@ class TestContract:
             optest.check(*arguments)
 
     def test_a_hand_set_tolerance_replaces_the_bound(self):
-        subject = Subject(lambda x: x * np.float32(1.01), lambda x: x, (normal(50),))
-        check_forward(dataclasses.replace(subject, tolerance=HandSet(rtol=0.02)))
+        case = Case(lambda x: x * np.float32(1.01), lambda x: x, (normal(50),))
+        check_forward(dataclasses.replace(case, tolerance=HandSet(rtol=0.02)))
         with pytest.raises(CheckFailure):
-            check_forward(dataclasses.replace(subject, tolerance=HandSet(rtol=0.005)))
+            check_forward(dataclasses.replace(case, tolerance=HandSet(rtol=0.005)))
 
 
 class TestSeveralOutputs:
@@ -147,10 +147,10 @@ class TestSeveralOutputs:
         optest.check(self.extremes, self.extremes, normal(5, 9))
 
     def test_the_wrong_one_is_named_unless_unchecked(self):
-        subject = Subject(lambda x: (x.max(-1), x.argmax(-1)), self.extremes, (normal(5, 9),))
-        check_forward(dataclasses.replace(subject, unchecked_outputs=frozenset([1])))
+        case = Case(lambda x: (x.max(-1), x.argmax(-1)), self.extremes, (normal(5, 9),))
+        check_forward(dataclasses.replace(case, unchecked_outputs=frozenset([1])))
         with pytest.raises(CheckFailure, match="output 1: 5 of 5"):
-            check_forward(subject)
+            check_forward(case)
 
     def test_out_is_a_tuple(self):
         def kernel(x, *, out):
@@ -272,14 +272,14 @@ class TestUnusualInputs:
 
 def test_an_exact_subject_minds_the_last_bit_and_the_sign_of_zero():
     x = np.array([-0.0, np.nan, 1 + 2.0**-8 + 2.0**-40])
-    subject = Subject(None, np.positive, (x,), Contract.of(out_dtype=BFLOAT16), exact=True)
-    check_forward(dataclasses.replace(subject, kernel=lambda x: round_to(x, BFLOAT16)))
+    case = Case(None, np.positive, (x,), Contract.of(out_dtype=BFLOAT16), exact=True)
+    check_forward(dataclasses.replace(case, kernel=lambda x: round_to(x, BFLOAT16)))
     for kernel in (
         lambda x: round_to(x + 0.0, BFLOAT16),
         lambda x: x.astype(FLOAT32).astype(BFLOAT16),
     ):
         with pytest.raises(CheckFailure, match="1 of 3"):
-            check_forward(dataclasses.replace(subject, kernel=kernel))
+            check_forward(dataclasses.replace(case, kernel=kernel))
 
 
 def test_an_unprobed_check_calls_each_side_once():
@@ -289,7 +289,7 @@ def test_an_unprobed_check_calls_each_side_once():
         calls.append(x.dtype)
         return softmax(x)
 
-    assert check_forward(Subject(counted, counted, (normal(4, 9),), probed=False)).probes == ()
+    assert check_forward(Case(counted, counted, (normal(4, 9),), probed=False)).probes == ()
     assert calls == [FLOAT64, FLOAT32]
 
 
@@ -311,27 +311,27 @@ class TestVacuity:
 
 class TestExpectedValues:
     x = normal(4, 300)
-    subject = Subject(row_sum, row_sum, (x,))
+    case = Case(row_sum, row_sum, (x,))
 
     @pytest.mark.parametrize("dtype", FLOATS, ids=str)
     def test_they_carry_their_own_rounding(self, dtype):
         wanted = row_sum(self.x.astype(FLOAT64)).astype(dtype)
-        assert check_expected(self.subject, [serial_sum(self.x)], [wanted]).share <= 1
+        assert check_expected(self.case, [serial_sum(self.x)], [wanted]).share <= 1
 
     @pytest.mark.parametrize("reference", [row_sum, None])
     @pytest.mark.parametrize(
         ("spoil", "message"), [(lambda y: y * 1.01, "4 of 4"), (lambda y: y[None], "shape")]
     )
     def test_wrong_ones_fail(self, reference, spoil, message):
-        subject = dataclasses.replace(self.subject, reference=reference)
+        case = dataclasses.replace(self.case, reference=reference)
         with pytest.raises(CheckFailure, match=f"{message}.*that the test gave"):
-            check_expected(subject, [row_sum(self.x)], [spoil(row_sum(self.x))])
+            check_expected(case, [row_sum(self.x)], [spoil(row_sum(self.x))])
 
     def test_integers_may_differ_at_a_tie_only(self):
-        subject = Subject(None, lambda x: 10 * x, (np.array([0.25, 0.31], FLOAT32),))
-        check_expected(subject, [np.array([2, 3])], [np.array([3, 3])])
+        case = Case(None, lambda x: 10 * x, (np.array([0.25, 0.31], FLOAT32),))
+        check_expected(case, [np.array([2, 3])], [np.array([3, 3])])
         with pytest.raises(CheckFailure, match="1 of 2"):
-            check_expected(subject, [np.array([2, 3])], [np.array([2, 4])])
+            check_expected(case, [np.array([2, 3])], [np.array([2, 4])])
 
 
 @pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16], ids=str)

@@ -9,8 +9,8 @@ from numpy.lib.stride_tricks import as_strided
 from support.maths import layer_norm, layer_norm_grad, normal, relu, softmax, stored, tanh_grad
 
 import optest
-from optest.checks.failure import CheckFailure
-from optest.checks.probes import PROBES
+from optest.model.verdict import CheckFailure
+from optest.probes import PROBES
 from optest_kernels.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from optest_kernels.core.errors import UnsupportedError
 

@@ -3,7 +3,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from optest.checks.rounding import round_to, ulp
+from optest.model.rounding import round_to, ulp
 from optest_kernels.core.dtypes import BFLOAT16, FLOAT16
 
 

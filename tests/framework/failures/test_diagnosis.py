@@ -5,9 +5,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from optest.checks.diagnosis import describe
-from optest.checks.failure import Mismatch
-from optest.checks.rounding import round_to, ulp
+from optest.explain.diagnosis import describe
+from optest.model.rounding import round_to, ulp
+from optest.model.verdict import Mismatch
 from optest_kernels.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
 
 RIGHT = np.random.default_rng(0).standard_normal((2, 5, 12, 35))

@@ -12,7 +12,7 @@ import pytest
 
 import optest
 from optest import cli
-from optest.failures import saved_case
+from optest.explain import saved_case
 from optest.loading import load_source
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from optest.failures import saved_case
-from optest.failures.saved_case import SavedCase, load, to_bytes
+from optest.explain import saved_case
+from optest.explain.saved_case import SavedCase, load, to_bytes
 from optest_kernels.core.dtypes import ALL_DTYPES, BFLOAT16
 
 GRID = np.arange(24).reshape(4, 6)

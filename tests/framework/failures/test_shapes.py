@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import optest
-from optest.operators import shapes
-from optest.operators.dimensions import dimensions, shapes_of
-from optest.operators.shrinking import shrink
-from optest.operators.trial import Trial
+from optest.explain.shrinking import shrink
+from optest.frontends.operators.call import OperatorCall
+from optest.probes import shapes
+from optest.probes.dimensions import dimensions, shapes_of
 from optest_kernels import UnsupportedError
 from optest_kernels.core import registry
 from optest_kernels.core.dtypes import FLOAT16, FLOAT32
@@ -144,7 +144,7 @@ def test_a_crash_at_another_size_says_how_to_rule_the_size_out():
 
 def conv_trial(**attrs):
     inputs = drawn(Input=(2, 4, 9, 9), Filter=(6, 4, 3, 3))
-    return Trial.of(registry.op("conv2d"), PLAIN, inputs, attrs)
+    return OperatorCall.of(registry.op("conv2d"), PLAIN, inputs, attrs)
 
 
 def test_axes_that_must_agree_are_one_dimension():
@@ -154,7 +154,7 @@ def test_axes_that_must_agree_are_one_dimension():
 
 def test_indices_follow_the_axis_that_they_index():
     optest.register_op("take", inputs=["X", "At"], outputs=["Out"], reference=lambda x, at: x[at])
-    trial = Trial.of(registry.op("take"), PLAIN, drawn(X=40) | {"At": np.arange(30, 37)}, {})
+    trial = OperatorCall.of(registry.op("take"), PLAIN, drawn(X=40) | {"At": np.arange(30, 37)}, {})
     assert [(3,), (65,)] in map(shapes_of, shapes.resizings(trial, seed=0))
 
 

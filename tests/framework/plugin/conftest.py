@@ -3,10 +3,11 @@ import textwrap
 import pytest
 from support import toy
 
-# pytester forgets modules that an inner run imports first, so these are imported here.
-import optest.case
 import optest.conformance
-import optest.items
+
+# pytester forgets modules that an inner run imports first, so these are imported here.
+import optest.frontends.op_test
+import optest.plugin.items
 import optest.report.storage
 import optest.report.terminal  # noqa: F401
 

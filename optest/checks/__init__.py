@@ -1,1 +1,0 @@
-"""Judges a kernel against its float64 reference, with bounds derived from the dtypes."""

@@ -1,1 +1,0 @@
-"""Failing cases, saved so that `optest replay` can run them again."""

@@ -1,0 +1,41 @@
+"""Casts, which have one right answer, and the inputs that tell their rounding rules apart."""
+
+import numpy as np
+
+from optest.model.rounding import NDArray, format_of, round_to, ulp, value_range, widen
+from optest.running.buffers import bits
+from optest_kernels.core.dtypes import FLOAT64, DType, is_floating
+
+from .oracle import Arrays
+
+INTEGER_SPAN = 300  # midpoints of integers are drawn to just past the 8-bit limits
+
+
+def is_conversion(inputs: Arrays, answer: NDArray, dtype: DType) -> bool:
+    """Whether the reference only changes its input's dtype, or rounds it to whole numbers."""
+    if len(inputs) != 1 or inputs[0].shape != answer.shape or dtype.kind == "b":
+        return False
+    x = inputs[0].astype(FLOAT64)
+    low, high = (-np.inf, np.inf) if is_floating(dtype) else map(float, value_range(dtype))
+    answer = np.clip(answer.astype(FLOAT64), low, high)
+    rules: list[np.ufunc] = [np.positive] if dtype != inputs[0].dtype else []
+    if not is_floating(dtype) or (x != np.rint(x)).any():
+        rules += [np.rint, np.trunc, np.floor, np.ceil]
+    return any(np.array_equal(np.clip(rule(x), low, high), answer, True) for rule in rules)
+
+
+def near_midpoints(source: DType, target: DType, count: int, rng: np.random.Generator) -> NDArray:
+    """Floats at, just below and just above the midpoints of `target`, over all of its range."""
+    if is_floating(target):
+        least, greatest = np.log2([format_of(target).smallest, format_of(target).largest])
+        lower = widen(round_to(np.exp2(rng.uniform(least, greatest, count)), target))
+        lower[: count // 16] = 0  # the edges of underflow and overflow
+        lower[count // 16 : count // 8] = format_of(target).largest
+        lower = np.copysign(lower + ulp(lower, target) / 2, rng.uniform(-1, 1, count))
+    else:
+        low, high = map(int, value_range(target))
+        lower = rng.integers(max(low, -INTEGER_SPAN), min(high, INTEGER_SPAN), count) + 0.5
+    midpoints = round_to(np.clip(lower, *value_range(source)), source)
+    neighbours = bits(midpoints) + rng.integers(-1, 2, count).astype(bits(midpoints).dtype)
+    values = neighbours.view(source)
+    return np.asarray(rng.permutation(np.where(np.isfinite(values), values, midpoints)))

@@ -1,0 +1,124 @@
+"""The error model: how much noise the contract grants to each output element."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from optest.model.rounding import NDArray, format_of
+from optest_kernels.core.contract import Contract
+from optest_kernels.core.dtypes import FLOAT32, FLOAT64, DType, is_floating
+
+from .statistics import quantile, rms, sample
+
+# One rounding has a deviation of about 0.3 u, so 0.5 u is what three of them come to.
+DEVIATION = 0.5
+# Roundings granted before any sum: libm, index arithmetic, FFTs. Bilinear resizes fail at 4.
+BASE_GROWTH = 32.0
+ELEMENT_LIMIT = 8.0  # deviations for one value: never reached by chance
+RMS_LIMIT = 1.5  # deviations for the root mean square of many
+PROBE_LENIENCY = 4.0  # probes look for gross faults, on inputs that strain the model
+PROBE_LIMIT = PROBE_LENIENCY * ELEMENT_LIMIT
+# Roundoffs by which every call may err the same way: a rounded constant, and a little more.
+PERSISTENT_BIAS = 1.25
+# A pole or a jump at a few elements may lift the floor of the others by no more than this.
+POOLING_CAP = 64.0
+CHANCE_COHERENCE = 12.0  # times its mean, which random phases exceed once in e**12 samples
+
+
+@dataclass(frozen=True)
+class Precision:
+    """Unit roundoffs, slack included."""
+
+    intermediate: float  # a few values may be rounded this coarsely
+    arithmetic: float  # every step may be
+    summation: float  # every step of a sum may be; coarser only if the contract says so
+    underflow: float  # below this, an intermediate may vanish
+
+    @classmethod
+    def of(cls, inputs: Iterable[DType], output: DType, contract: Contract) -> "Precision":
+        """By default, sums are in float32 or better and a few intermediates in the storage dtype.
+
+        That is the finer of the coarsest input's and the output's: a float16 product that is
+        returned as float32 has no reason to pass through float16.
+        """
+        given = [format_of(dtype).roundoff for dtype in inputs if is_floating(dtype)]
+        stored = [max(given)] if given else []
+        stored += [format_of(output).roundoff] if is_floating(output) else []
+        single, declared = format_of(FLOAT32).roundoff, contract.compute_dtype
+        if declared is not None:
+            intermediate = summation = format_of(declared).roundoff
+        else:
+            summation = min(max(stored, default=single), single)
+            intermediate = max(min(stored, default=single), summation)
+        underflow = format_of(declared or (FLOAT64 if summation < single else FLOAT32)).smallest
+        slack, arithmetic = contract.slack, min(summation, single)
+        return cls(slack * intermediate, slack * arithmetic, slack * summation, underflow)
+
+    @property
+    def coarsest(self) -> float:
+        """The relative error that any one intermediate may carry."""
+        return max(self.intermediate, self.accumulated())
+
+    def is_full_for(self, dtype: DType) -> bool:
+        """Whether a result of this dtype has no excuse for its last bits."""
+        return is_floating(dtype) and self.intermediate <= format_of(dtype).roundoff
+
+    def accumulated(self, growth: float = 1.0) -> float:
+        """The relative error of the arithmetic, given the `growth_of` its sums."""
+        return self.arithmetic * BASE_GROWTH + self.summation * growth
+
+
+def growth_of(terms: float, addends: NDArray, precision: Precision) -> float:
+    """The roundings' worth of error in a serial sum of `terms` values like `addends`.
+
+    Independent roundings grow as the square root. Addends that fall at the same phase of the
+    running sum's grid all round the same way, and their errors grow in proportion.
+    """
+    values = sample(addends)
+    values = values[np.isfinite(values) & (values != 0)]
+    alike = 1.0
+    if terms > 1 and values.size > 1:
+        spacing = 2 * precision.summation * terms * np.abs(values).mean()  # of the sum's grid
+        coherence = abs(np.exp(2j * np.pi * (values / spacing)).sum()) ** 2
+        is_chance = coherence < min(CHANCE_COHERENCE, values.size / 2) * values.size
+        alike = 0.0 if is_chance else (coherence - values.size) / (values.size * (values.size - 1))
+    return float(np.sqrt(terms * (1 + terms * alike / 4)))
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What the rounding errors of one output are proportional to, by element."""
+
+    local: NDArray  # its value, or its response to independent errors in the inputs
+    total: NDArray  # that, or the size of its partial sums
+    size: float  # the root mean square of the output itself
+    growth: float = 1.0
+
+    def floors(self) -> tuple[float, float]:
+        """Typical local and total scales. Kernels cancel terms of this size internally, as in
+        1 + erf(x), where no perturbation of the inputs can show it."""
+        cap = POOLING_CAP * max(quantile(self.total), self.size)
+        return quantile(self.local), rms(np.minimum(self.total, cap or np.inf))
+
+    def only(self, kept: NDArray) -> "Scale":
+        return replace(self, local=self.local * kept, total=self.total * kept)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Standard deviations by element, before the result is rounded to its dtype."""
+
+    arithmetic: NDArray
+    total: NDArray  # that, and the rounding of intermediates
+    precision: Precision
+
+    @classmethod
+    def of(
+        cls, scale: Scale, precision: Precision, least: tuple[float, float] = (0.0, 0.0)
+    ) -> "Noise":
+        local, total = map(max, scale.floors(), least)
+        rounding = DEVIATION * precision.intermediate * np.maximum(scale.local, local)
+        relative = DEVIATION * precision.accumulated(scale.growth)
+        arithmetic = relative * np.maximum(scale.total, total) + precision.underflow
+        return cls(arithmetic, np.hypot(rounding, arithmetic), precision)

@@ -1,0 +1,100 @@
+"""An argument of the kernel, and the values that a probe may give it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from optest.model.rounding import NDArray, format_of, round_to, ulp, value_range, widen
+from optest.running.buffers import DENSE, Layout
+from optest_kernels.core.contract import Contract, Interval
+from optest_kernels.core.dtypes import FLOAT16, DType, is_floating
+
+from .statistics import finite_or_zero, peak
+
+WIDE_LIMIT = 2.0**40  # squares, and sums of them, still fit a float32 accumulator
+BACKWARD_LIMIT = 2.0**20  # derivatives hold higher powers, and recomputed exponents must cancel
+HALF_LIMIT = 60000.0  # nearly all of float16
+HALF_ARITHMETIC_LIMIT = 64.0  # where the contract says float16, squares must fit that
+SEED_HEADROOM = 16.0  # a gradient is grad_out times a derivative, which needs room too
+
+
+@dataclass(frozen=True)
+class Operand:
+    position: int  # among the kernel's arguments
+    name: str
+    given: NDArray
+    contract: Contract
+    domain: Interval | None = None
+    backward: bool = False  # of a backward kernel
+    is_grad_out: bool = False  # grad_out, not an input
+    layout: Layout = DENSE
+
+    @property
+    def dtype(self) -> DType:
+        return np.dtype(self.given.dtype)
+
+    @property
+    def floating(self) -> bool:
+        return is_floating(self.dtype)
+
+    @cached_property
+    def limit(self) -> float:
+        """The largest magnitude that a probe tries. The smallest is about its reciprocal."""
+        if self.contract.compute_dtype == FLOAT16:
+            limit = HALF_ARITHMETIC_LIMIT
+        elif self.dtype == FLOAT16:
+            limit = HALF_LIMIT
+        else:
+            limit = BACKWARD_LIMIT if self.backward else WIDE_LIMIT
+        return limit / SEED_HEADROOM if self.is_grad_out else limit
+
+    @cached_property
+    def bounds(self) -> Interval:
+        """The least and the greatest finite values of the dtype that lie within the domain."""
+        least, greatest = value_range(self.dtype)
+        if self.domain is None:
+            return least, greatest
+        low, high = max(self.domain[0], least), min(self.domain[1], greatest)
+        return self._inward(low, 1), self._inward(high, -1)
+
+    def admits(self, value: float) -> bool:
+        """Whether a NaN or an infinity is a valid input. NaN lies within no declared range."""
+        if self.contract.nan != "propagate" or not self.floating:
+            return False
+        return self.domain is None or self.domain[0] <= value <= self.domain[1]
+
+    def values(self, rng: np.random.Generator) -> NDArray:
+        """What a probe starts from: the given values, or a draw where those are all alike."""
+        values = finite_or_zero(widen(self.given))
+        if values.min() < values.max():
+            return values
+        draw = rng.uniform(0.25, 1.0, values.shape) if values.any() else None
+        return np.asarray(rng.standard_normal(values.shape) if draw is None else values * draw)
+
+    def scaled(self, values: NDArray, magnitude: float) -> NDArray:
+        """`values` with this peak, or as near as the domain allows."""
+        room = self.bounds[1] if values.max() >= -values.min() else -self.bounds[0]
+        return np.asarray(values / (peak(values) or 1) * min(magnitude, abs(room)))
+
+    def stored(self, values: NDArray) -> NDArray:
+        """`values` within the domain and in the dtype. Given NaNs and infinities stay in place."""
+        stored = round_to(np.clip(values, *self.bounds), self.dtype)
+        return stored if self._all_finite else np.where(np.isfinite(self.given), stored, self.given)
+
+    @cached_property
+    def _all_finite(self) -> bool:
+        return bool(np.isfinite(self.given).all())
+
+    def _inward(self, bound: float, direction: int) -> float:
+        nearest = widen(round_to(np.float64(bound), self.dtype))
+        outside = (nearest - bound) * direction < 0
+        return float(nearest + direction * ulp(nearest, self.dtype) if outside else nearest)
+
+    @property
+    def roundoff(self) -> float:
+        """The coarser of the dtype's and the declared intermediates'."""
+        return max(
+            format_of(self.dtype).roundoff,
+            format_of(self.contract.compute_dtype or self.dtype).roundoff,
+        )

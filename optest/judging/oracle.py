@@ -1,0 +1,101 @@
+"""Calls the reference, which may change its inputs, reuse its outputs or refuse a probe."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from optest.model.case import Case
+from optest.model.rounding import NDArray, widen
+from optest_kernels.core.dtypes import ALL_DTYPES, FLOAT64
+
+Arrays: TypeAlias = tuple[NDArray, ...]
+Item = TypeVar("Item")
+
+_WITHIN_FLOAT32, _BEYOND_FLOAT32 = 2.0**-16, 2.0**-30  # relative changes
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    return tuple(results) if isinstance(results, tuple | list) else (results,)
+
+
+def replaced(items: Sequence[Item], position: int, item: Item) -> tuple[Item, ...]:
+    return (*items[:position], item, *items[position + 1 :])
+
+
+def is_wide(array: NDArray) -> bool:
+    """Whether a widened array is a floating one."""
+    return bool(array.dtype == FLOAT64)
+
+
+class Oracle:
+    """The reference as a pure function. Its floating results are always float64."""
+
+    def __init__(self, case: Case) -> None:
+        if case.reference is None:
+            raise ValueError("there is no reference to check the kernel against")
+        self._case, self._reference = case, case.reference
+
+    def on_given(self) -> Arrays:
+        """The answer on the given inputs. To have none is misuse."""
+        inputs = self._case.inputs
+        try:
+            answer = self._call(inputs)
+        except Exception as error:
+            raise ValueError(f"the reference raised on the given inputs: {error!r}") from error
+        results = _as_arrays(answer)
+        if self._case.require_finite and all(np.isfinite(x).all() for x in inputs):
+            self._require_finite(results)
+        return results
+
+    def on(self, inputs: Sequence[NDArray]) -> Arrays | None:
+        """The answer on other inputs, or None where the reference refuses them."""
+        try:
+            return _as_arrays(self._call(inputs))
+        except Exception:
+            return None
+
+    def near(self, inputs: Sequence[NDArray], like: Arrays) -> Arrays:
+        """Float64 results shaped as `like`, with NaN where there is nothing to compare with it."""
+        results = self.on(inputs)
+        if results is None or [r.shape for r in results] != [r.shape for r in like]:
+            return tuple(np.full(r.shape, np.nan) for r in like)
+        return tuple(r.astype(FLOAT64, copy=False) for r in results)
+
+    def seems_narrow(self) -> bool:
+        """Whether most outputs lose their slope at a step too small for float32 to hold."""
+        rng, inputs = np.random.default_rng(0), list(map(widen, self._case.inputs))
+        outputs = self.on(inputs) or ()
+        fields = [rng.uniform(-1, 1, x.shape) for x in inputs]
+
+        def slopes(step: float) -> NDArray:
+            pairs = zip(inputs, fields, strict=True)
+            moved = [np.asarray(x * (1 + step * v)) if is_wide(x) else x for x, v in pairs]
+            changes = zip(self.near(moved, outputs), outputs, strict=True)
+            return np.concatenate([[], *((a - r).ravel() / step for a, r in changes if is_wide(r))])
+
+        coarse, fine = slopes(_WITHIN_FLOAT32), slopes(_BEYOND_FLOAT32)
+        lost = (coarse != 0) & (np.abs(fine - coarse) > np.abs(coarse) / 4)
+        return bool(np.count_nonzero(lost) > lost.size / 3)
+
+    def _call(self, inputs: Sequence[NDArray]) -> Any:
+        return self._reference(*map(widen, inputs))
+
+    def _require_finite(self, results: Arrays) -> None:
+        for position, result in enumerate(results):
+            if len(bad := np.argwhere(~np.isfinite(result))):
+                index = tuple(bad[0].tolist())
+                raise ValueError(
+                    f"the reference is not finite on the given inputs: its"
+                    f" {self._case.output_name(position, len(results))} is {result[index]} at"
+                    f" index {index}, and at {len(bad) - 1} more; give inputs within its domain"
+                )
+
+
+def _as_arrays(answer: Any) -> Arrays:
+    results = tuple(map(np.asarray, as_tuple(answer)))
+    for result in results:
+        if result.dtype not in ALL_DTYPES:
+            found = "None" if answer is None else f"dtype {result.dtype}"
+            raise TypeError(f"the reference must return real arrays, or a tuple; got {found}")
+    return tuple(map(widen, results))

@@ -1,0 +1,155 @@
+"""The session of a forward check: its calls, and what probes may ask of them."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from optest.engine import run_check
+from optest.judging.comparison import Comparison, Judgement
+from optest.judging.mantissa import LOW_BITS
+from optest.judging.operands import Operand
+from optest.judging.oracle import Arrays
+from optest.judging.session import Session
+from optest.judging.wording import mismatch_failure
+from optest.model.case import Case
+from optest.model.result import Result
+from optest.model.rounding import NDArray, round_to
+from optest.model.verdict import NAN_HINT, CheckFailure, Mismatch
+from optest.running.buffers import Buffer, bits, poison
+from optest_kernels.core.dtypes import is_floating
+
+from .judging import Answer, Judge
+from .nonfinite import Planting
+from .structure import Structure
+
+
+def check_forward(case: Case, *, seed: int = 0) -> Result:
+    __tracebackhide__ = True
+    with np.errstate(all="ignore"):
+        return run_check(Forward(case, seed))
+
+
+class Forward(Session[Answer]):
+    backward = False
+
+    def __init__(self, case: Case, seed: int) -> None:
+        super().__init__(case, seed)
+        self.operands = tuple(self.input_operands(0))
+        outputs = self.oracle.on_given()
+        unspecified = self.contract.nan != "propagate"
+        ignored = [~np.isfinite(r) if unspecified else False for r in outputs]
+        self.given = Answer(case.inputs, outputs, ignored)
+        self._structure = Structure(case, outputs)
+        self._names, self._checked = self._structure.names, self._structure.checked
+
+    def check_given(self) -> float:
+        self.baseline = self.run(self.given)
+        dtypes = [result.dtype for result in self.baseline]
+        self._judge = Judge(self.case, self.oracle, self.given, dtypes, self.rng)
+        self.converts = self._judge.converts
+        share = self._require_right(self.given, self.baseline, self.case.as_probe)
+        if self.case.takes_out and any(map(self._may_equal_poison, self._checked)):
+            with self.other_poison():
+                self._require_right(self.given, self.run(self.given), self.case.as_probe)
+        return share
+
+    def expect(self, arrays: Arrays) -> Answer | None:
+        outputs = self.oracle.on(arrays)
+        if outputs is None or len(outputs) != len(self._names):
+            return None
+        ignored: list[NDArray | bool] = [False] * len(outputs)
+        if self.case.exact or (self.converts and is_floating(self.baseline[0].dtype)):
+            return Answer(arrays, outputs, ignored)  # even an overflow has one right answer
+        for k in self._checked:
+            unfit, given = ~self.fitting(outputs[k], self.baseline[k].dtype), self.given.outputs[k]
+            if unfit.any():
+                # Given NaNs stay in place, and so do the outputs that they spoil.
+                if unfit.shape != given.shape or (unfit & np.isfinite(given)).any():
+                    return None
+                ignored[k] = unfit
+        return Answer(arrays, outputs, ignored)
+
+    def invoke(self, experiment: Answer, buffers: Sequence[Buffer]) -> Arrays:
+        arguments = [buffer.array for buffer in buffers]
+        if not self.case.takes_out:
+            returned = self.call(experiment.arrays, buffers, *arguments)
+            return self._structure.results(returned, experiment.outputs)
+        outs = self._structure.outs(experiment.outputs, self.poison)
+        results = tuple(out.array for out in outs)
+        self.call(experiment.arrays, buffers, *arguments, out=results if outs[1:] else results[0])
+        self._structure.require_within_bounds(outs)
+        return results
+
+    def judge(self, experiment: Answer, results: Arrays) -> None:
+        self._require_right(experiment, results, lenient=True)
+
+    def try_special(self, arrays: Arrays, operand: Operand) -> None:
+        if self.case.exact:
+            if experiment := self.expect(arrays):
+                self.verify(experiment)
+            return
+        floating = [k for k in self._checked if is_floating(self.baseline[k].dtype)]
+        planting = Planting.of(self.oracle, self.given, arrays, operand, floating)
+        if planting is None:
+            return
+        ignored: list[NDArray | bool] = [True] * len(self._names)
+        results = self.run(Answer(arrays, planting.outputs, ignored))
+        for k in floating:
+            expected = planting.outputs[k]
+            if (lost := planting.swallowed(k, results[k])).any():
+                judgement = Judgement(np.inf, np.zeros(lost.shape), lost)
+                failure = self._failure(
+                    k, results[k], Comparison.of(results[k], expected), judgement
+                )
+                failure.add_note(NAN_HINT)
+                raise failure
+            ignored[k] = planting.free(k, results[k]) | ~self.fitting(expected, results[k].dtype)
+        self.judge(Answer(arrays, planting.outputs, ignored), results)
+
+    def drifts(self, experiment: Answer, results: Arrays) -> dict[str, tuple[float, float]]:
+        found = {
+            self._names[k]: self._judge.drift(experiment, k, results[k]) for k in self._checked
+        }
+        return {name: drift for name, drift in found.items() if drift}
+
+    def blind_spots(self) -> Iterator[tuple[str, bool]]:
+        for k in self._checked:
+            zeros, expected = np.zeros_like(self.baseline[k]), self.given.outputs[k]
+            comparison = Comparison.of(zeros, expected, self.given.ignored[k])
+            if zeros.size and next(self._judge.judgements(self.given, k, comparison, False)).passed:
+                yield self._names[k], not expected.any()
+
+    def _require_right(self, experiment: Answer, results: Arrays, lenient: bool) -> float:
+        """Returns the share of the bound that was used."""
+        share = 0.0
+        for k in self._checked:
+            comparison = Comparison.of(results[k], experiment.outputs[k], experiment.ignored[k])
+            self._tally_mantissas(k, results[k], comparison)
+            if comparison.differing(self.case.exact).any():
+                judgement = self._judge.judgement(experiment, k, comparison, lenient)
+                if not judgement.passed:
+                    raise self._failure(k, results[k], comparison, judgement)
+                share = max(share, judgement.share)
+        return share
+
+    def _failure(
+        self, k: int, result: NDArray, comparison: Comparison, judgement: Judgement
+    ) -> CheckFailure:
+        unwritten = None
+        if self.case.takes_out:
+            unwritten = np.asarray(bits(result) == bits(poison(result.dtype, self.poison)))
+        limit = np.broadcast_to(judgement.limit, result.shape)
+        values = comparison.actual, comparison.expected, limit, judgement.wrong
+        mismatch = Mismatch(self._names[k], *values, result.dtype, unwritten)
+        return mismatch_failure(mismatch, judgement.complaint)
+
+    def _may_equal_poison(self, k: int) -> bool:
+        """Whether an unwritten element could pass for a right one."""
+        expected = self.given.outputs[k]
+        return not is_floating(self.baseline[k].dtype) or bool(np.isnan(expected).any())
+
+    def _tally_mantissas(self, k: int, result: NDArray, comparison: Comparison) -> None:
+        full = self.case.probed and self._judge.precisions[k].is_full_for(result.dtype)
+        if full and self.mantissas.wants(self._names[k]):
+            needed = bits(round_to(comparison.ideal, result.dtype)) % 2**LOW_BITS != 0
+            self.mantissas.add(self._names[k], result, needed)

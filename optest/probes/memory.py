@@ -1,0 +1,132 @@
+"""Probes that keep the values and change where they lie. Every gap holds poison."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from optest.judging.operands import Operand
+from optest.judging.oracle import Arrays, replaced
+from optest.judging.session import KernelRaised, Session
+from optest.running.buffers import DENSE, Layout, dense_steps
+from optest_kernels.core.dtypes import Shape
+from optest_kernels.core.errors import UnsupportedError
+
+from .catalogue import Family, probe
+from .state import same_bits
+
+ROW_PADDING = 3  # elements: odd, so that no row but the first is aligned
+
+
+def _transposed(shape: Shape) -> Shape:
+    return dense_steps(shape[::-1])[::-1]
+
+
+def _channels_last(shape: Shape) -> Shape:
+    batch, *spatial, channel = dense_steps((shape[0], *shape[2:], shape[1]))
+    return (batch, channel, *spatial)
+
+
+def _every_other(shape: Shape) -> Shape:
+    return tuple(2 * step for step in dense_steps(shape))
+
+
+def _padded_rows(shape: Shape) -> Shape:
+    return dense_steps((*shape[:-1], shape[-1] + ROW_PADDING))
+
+
+def _reversed(shape: Shape) -> Shape:
+    return tuple(-step for step in dense_steps(shape))
+
+
+# By description: the least rank at which it differs from the others, and the layout.
+STRIDED = {
+    "transposed": (2, Layout(_transposed)),
+    "channels-last": (3, Layout(_channels_last)),
+    "sliced to every other element": (1, Layout(_every_other)),
+    "sliced from wider rows": (2, Layout(_padded_rows, poison=1)),
+}
+
+
+def _try_layout(
+    session: Session[Any],
+    experiment: Any,
+    dense: Arrays,
+    layouts: dict[int, Layout],
+    situation: str,
+) -> None:
+    """`dense` is the kernel's accepted result on plain copies, which spares most judging."""
+    session.situation = situation
+    with suppress(UnsupportedError):
+        results = session.run(experiment, session.buffers(experiment, layouts))
+        if not same_bits(results, dense):
+            session.judge(experiment, results)
+
+
+def _each_then_all(
+    session: Session[Any], operands: Iterable[Operand], description: str, **changes: Any
+) -> None:
+    """A kernel may cope with one odd operand by copying, and take a fast path when all agree."""
+    chosen = [operand for operand in operands if operand.given.size]
+    for group in [[operand] for operand in chosen] + [chosen] * (len(chosen) > 1):
+        layouts = {operand.position: replace(operand.layout, **changes) for operand in group}
+        situation = f"{' and '.join(operand.name for operand in group)} {description}"
+        _try_layout(session, session.given, session.baseline, layouts, situation)
+
+
+def _try_broadcast(session: Session[Any], operand: Operand) -> None:
+    given = operand.given
+    axes = [axis for axis, length in enumerate(given.shape) if length > 1]
+    if not axes or not given.size or not (operand.floating or given.ndim > 1):
+        return
+    # Framework gradients of a sum arrive as one value, broadcast along every axis.
+    for repeated in [axes[:1], axes] if operand.is_grad_out and axes[1:] else [axes[:1]]:
+        first = given[tuple(slice(1 if i in repeated else None) for i in range(given.ndim))]
+        steps = tuple(0 if i in repeated else s for i, s in enumerate(dense_steps(first.shape)))
+        values = np.broadcast_to(first, given.shape).copy()
+        if experiment := session.expect(replaced(session.given.arrays, operand.position, values)):
+            session.situation = f"{operand.name} repeated along an axis"
+            layouts = {operand.position: Layout(lambda _, steps=steps: steps)}  # type: ignore[misc]
+            _try_layout(
+                session, experiment, session.run(experiment), layouts, f"{operand.name} broadcast"
+            )
+
+
+@probe("strided", Family.MEMORY, "an operand that is read as if it were contiguous")
+def strided(session: Session[Any]) -> None:
+    for description, (rank, layout) in STRIDED.items():
+        operands = [operand for operand in session.operands if operand.given.ndim >= rank]
+        _each_then_all(session, operands, description, **vars(layout))
+    permuted = [operand for operand in session.operands if operand.layout is not DENSE]
+    _each_then_all(session, permuted, "contiguous", steps=dense_steps)
+    for operand in session.operands:
+        _try_broadcast(session, operand)
+    try:
+        operands = [operand for operand in session.operands if operand.given.ndim]
+        _each_then_all(session, operands, "reversed in memory", steps=_reversed)
+    except KernelRaised as failure:
+        # Tensor libraries cannot represent a negative stride, so to refuse one is no fault.
+        if not isinstance(failure.__cause__, ValueError):
+            raise
+
+
+@probe("unaligned", Family.MEMORY, "an aligned vector load, or a read past either end")
+def unaligned(session: Session[Any]) -> None:
+    shifted = "one element past an aligned address"
+    _each_then_all(session, session.operands, shifted, offset_elements=1, poison=1)
+    wide = [operand for operand in session.operands if operand.dtype.itemsize > 1]
+    _each_then_all(session, wide, "at an odd address", offset_bytes=1)
+
+
+@probe("read_only", Family.MEMORY, "an input that is used as scratch space and then restored")
+def read_only(session: Session[Any]) -> None:
+    _each_then_all(session, session.operands, "read-only", writable=False)
+
+
+@probe("poison", Family.MEMORY, "an `out` that is read before it is written, or not written")
+def poison(session: Session[Any]) -> None:
+    if session.case.takes_out and not session.backward:
+        with session.other_poison():
+            _try_layout(session, session.given, session.baseline, {}, "huge values left in `out`")
