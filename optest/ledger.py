@@ -19,6 +19,9 @@ class Record:
     loosened: tuple[str, ...] = ()
     refused: tuple[str, ...] = ()  # probes on which the kernel raised UnsupportedError
     compared: bool = True  # False if every result was empty
+    reason: str = ""  # why the check failed, in one line
+    left_out: tuple[str, ...] = ()  # probes that a time budget left out
+    declared: tuple[str, ...] = ()  # contract keywords that loosen nothing, such as layout
 
 
 _open_ledgers: list[list[Record]] = []  # shared between threads, since a test may start some
