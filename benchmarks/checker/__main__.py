@@ -19,7 +19,7 @@ def main() -> None:
         "-k",
         default="",
         metavar="REGEX",
-        help="only names that match: set/kind/fault, or library/operation/dtype/direction",
+        help="only names that match: direction/kind/fault, or library/operation/dtype/direction",
     )
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--alone", action="store_true", help="leave out the other checkers")

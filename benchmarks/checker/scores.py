@@ -23,10 +23,10 @@ class Scores:
     total: Counter[tuple[str, str]] = dataclasses.field(default_factory=Counter)
 
     def add_corpus(self, seed: int) -> None:
-        for group, pairs in corpus.SETS.items():
-            for pair in pairs:
-                if re.search(self.pattern, f"{group}/{pair.kind}/{pair.name}"):
-                    self._add_pair(group, pair, seed)
+        for pair in corpus.PAIRS:
+            direction = "backward" if pair.backward else "forward"
+            if re.search(self.pattern, f"{direction}/{pair.kind}/{pair.name}"):
+                self._add_pair(direction, pair, seed)
 
     def add_real(self, seed: int, *, mutate: bool) -> None:
         from . import real  # imports torch and Paddle
@@ -57,13 +57,14 @@ class Scores:
             table.add_row(row, *(self._cell(row, judge) for judge in self.judges))
         Console(width=120).print(table)
 
-    def _add_pair(self, group: str, pair: corpus.Pair, seed: int) -> None:
+    def _add_pair(self, direction: str, pair: corpus.Pair, seed: int) -> None:
         for bug in (True, False):
             verdicts = self._verdicts(lambda bug=bug: pair.trial(bug=bug, seed=seed), seed)
-            self._tally(f"{group}, {'faults: caught' if bug else 'twins: flagged'}", verdicts)
+            row = "faults: caught" if bug else "twins: flagged"
+            self._tally(f"corpus, {direction} {row}", verdicts)
             if "optest" in verdicts and bool(verdicts["optest"]) != bug:
                 what = "MISSED" if bug else f"TWIN FLAGGED ({verdicts['optest']})"
-                print(f"seed {seed} {group}/{pair.kind}/{pair.name}: {what}")
+                print(f"seed {seed} {direction}/{pair.kind}/{pair.name}: {what}")
 
     def _add_mutants(self, trial: Trial, seed: int) -> None:
         width = 8 * trial.inputs[0].itemsize

@@ -9,14 +9,10 @@ from benchmarks.checker.judges import by_optest
 REASONS = {
     "the error is below what the given inputs are allowed": [
         "subnormal_halves_flushed",
-        "loss_unscaling_flushes_half_subnormals",
         "elu_subtracts_one_from_exp",
-        "elu_uses_exp_in_place_of_expm1",
         "zero_order_hold_subtracts_exp_from_one",
         "grad_out_over_count_underflows",
         "loss_unscaling_flushes_float16_subnormals",
-        "ray_opacity_is_one_less_the_transmittance",
-        "ratio_mask_grad_squares_the_mixture_in_float16",
     ],
     "the default contract allows a few roundings to the storage dtype": [
         "mean_stored_in_16_bits",
@@ -35,7 +31,6 @@ REASONS = {
     "NaN may spread, as it does in an FFT convolution": [
         "box_filter_from_a_running_sum",
         "filter_padded_with_zero_taps",
-        "box_blur_differences_a_running_integral",
     ],
     "it needs other shapes, or indices beyond the given ones": [
         "frame_energy_sums_a_workspace_that_only_grows",
@@ -43,7 +38,6 @@ REASONS = {
     ],
     "it needs a run of -inf in the given inputs": [
         "online_softmax_after_a_masked_prefix",
-        "online_softmax_trips_on_a_masked_first_block",
         "streaming_logsumexp_trips_on_a_masked_first_block",
     ],
     "no probe shows it": [
@@ -70,3 +64,8 @@ def test_the_twin_passes(pair):
 
 def test_every_kind_is_covered():
     assert {pair.kind for pair in PAIRS} == set(KINDS)
+
+
+def test_each_pair_is_filed_under_its_kind_with_a_name_of_its_own():
+    assert [pair.name for pair in PAIRS if not pair.body.__module__.endswith(f".{pair.kind}")] == []
+    assert len({pair.name for pair in PAIRS}) == len(PAIRS)

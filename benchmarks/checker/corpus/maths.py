@@ -144,3 +144,25 @@ def max_pool(x, fill=-np.inf):
 def correlate(x, taps):
     """Each row against the taps, without padding."""
     return (windows(x, len(taps)) * taps).sum(-1)
+
+
+def max_pool_grad(dy, x, *, fill=-np.inf, accumulate=True):
+    columns = windows(x, 3, 2, (1, 1), fill).argmax(-1) + 2 * np.arange(dy.shape[-1])
+    where, padded = (np.arange(len(x))[:, None], columns), np.zeros((len(x), x.shape[1] + 2), F32)
+    if accumulate:
+        np.add.at(padded, where, dy)
+    else:
+        padded[where] = dy
+    return padded[:, 1:-1]
+
+
+def causal_softmax(x):
+    return softmax(np.where(np.tri(len(x), dtype=bool), x, -np.inf))
+
+
+def upsample(x, *, clamp=True):
+    position = (np.arange(2 * x.shape[-1]) + 0.5) / 2 - 0.5
+    position = np.maximum(position, 0) if clamp else position
+    left = position.astype(int)
+    weight = (position - left).astype(x.dtype)
+    return x[:, left] * (1 - weight) + x[:, np.minimum(left + 1, x.shape[-1] - 1)] * weight

@@ -48,6 +48,10 @@ class Pair:
     def name(self) -> str:
         return self.body.__name__
 
+    @property
+    def backward(self) -> bool:
+        return "dy" in inspect.signature(self.body).parameters
+
     def trial(self, *, bug: bool, seed: int = 0) -> Trial:
         """A new trial each time, since some kernels keep state."""
         inputs = draw_inputs(self.name, self.draws, self.dtype, seed)
@@ -64,7 +68,7 @@ class Pair:
             kernel(*arrays, out=out)
 
         chosen = writer if "out" in parameters else kernel
-        return Trial(self.name, chosen, self.reference, inputs, "dy" in parameters, self.contract)
+        return Trial(self.name, chosen, self.reference, inputs, self.backward, self.contract)
 
     def _store(self, result: Any) -> Any:
         if isinstance(result, tuple):
