@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from optest_kernels.core import cuda_signature
-from optest_kernels.core.cuda_program import CompileError, cache_entry, fill
+from optest_kernels.core.cuda_program import CompileError, cache_entry, fill, is_intact
 from optest_kernels.core.errors import UnsupportedError
 
 COMPILER_VARIABLE = "OPTEST_CXX"
@@ -134,10 +134,13 @@ def build_once(key: Sequence[str], build: Callable[[Path], None]) -> Path:
     import fcntl  # absent on Windows, where this module must still import to say so
 
     entry = cache_entry("emulator", key)
-    if not entry.exists():
+    if not is_intact(entry):
         with entry.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            fill(entry, build)
+            try:
+                fill(entry, build)
+            finally:  # closing is not enough: a child forked meanwhile would keep the lock
+                fcntl.flock(lock, fcntl.LOCK_UN)
         entry.with_suffix(".lock").unlink(missing_ok=True)
     return entry
 

@@ -57,6 +57,63 @@ def test_threads_and_a_forked_child_get_the_same_bits(layer):
     run(THREADS_AND_FORK, NUMBA_NUM_THREADS="3", NUMBA_THREADING_LAYER=layer)
 
 
+FORK_BESIDE_A_THREAD = """
+import os, signal, sys, threading, time
+
+signal.alarm(120)
+
+def fork_and_call(call):
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        call()
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+
+def fork_while(work, has_begun, call):
+    thread = threading.Thread(target=work)
+    thread.start()
+    while not has_begun():
+        time.sleep(0.001)
+    fork_and_call(call)
+    thread.join()
+
+x = np.ones((300, 300), np.float32)
+fork_while(lambda: ok.relu(x[0]), lambda: "numba" in sys.modules, lambda: ok.relu(x[0]))
+
+from numba.core import event
+from optest_kernels.backends import cpu
+
+@cpu.kernel
+def clear(start, stop, x):
+    x[0] = 0
+
+with event.install_recorder("numba:compile") as compiling:
+    fork_while(lambda: clear.run(1, 1, x), lambda: compiling.buffer, lambda: clear.run(1, 1, x))
+
+import threadpoolctl
+
+def multiply():
+    while True:
+        ok.matmul_v2(x, x)
+
+def multiply_in_child():
+    assert threadpoolctl.threadpool_info() == pools  # not caught while BLAS is held to one thread
+    ok.matmul_v2(x, x)
+
+ok.matmul_v2(x, x)
+pools = threadpoolctl.threadpool_info()
+threading.Thread(target=multiply, daemon=True).start()
+for _ in range(10):
+    fork_and_call(multiply_in_child)
+os._exit(0)
+"""
+
+
+@on_linux
+def test_a_fork_while_another_thread_imports_compiles_or_multiplies():
+    run(FORK_BESIDE_A_THREAD, OPENBLAS_NUM_THREADS="2", NUMBA_NUM_THREADS="2")
+
+
 WITHOUT_F16C = """
 from optest_kernels.backends.cpu.formats import converts_float16_in_hardware
 from optest_kernels.core import registry
@@ -180,24 +237,33 @@ class TestDiskCache:
         monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
         (tmp_path / "helpers.py").write_text(HELPER.format(factor=2))
         (tmp_path / "kernel.py").write_text(KERNEL)
-        quiet = {"NUMBA_DEBUG_CACHE": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+        quiet = {"PYTHONDONTWRITEBYTECODE": "1"}
         return lambda dtype="float32", **more: run(
             CALL.format(dtype=dtype), tmp_path, **quiet, **more
         )
 
     def test_code_is_reused_until_a_helper_changes(self, call, tmp_path):
         assert "result 2" in call()
-        assert "saved" not in call()
+        (saved,) = tmp_path.glob("__pycache__/*.nbc")
+        written = saved.stat().st_mtime_ns
+        assert "result 2" in call()
+        assert saved.stat().st_mtime_ns == written
         (tmp_path / "helpers.py").write_text(HELPER.format(factor=3))
         assert "result 3" in call()
         assert len(list(tmp_path.glob("__pycache__/*.nbc"))) == 1
 
-    def test_specialisations_share_no_file_and_survive_a_torn_one(self, call, tmp_path):
+    def test_specialisations_share_no_file_and_a_damaged_one_is_rebuilt(self, call, tmp_path):
         call("float32"), call("int32")
-        first, second = tmp_path.glob("__pycache__/*.nbi")
-        first.write_bytes(b"")
-        second.write_bytes(second.read_bytes()[:20])
-        assert "result 2" in call()
+        truncated, zeroed = tmp_path.glob("__pycache__/*.nbc")
+        truncated.write_bytes(truncated.read_bytes()[:20])
+        content = bytearray(zeroed.read_bytes())
+        code = content.index(b"\x7fELF" if sys.platform == "linux" else b"scale")
+        content[code : code + 512] = bytes(512)  # the pickle around it stays valid
+        zeroed.write_bytes(content)
+        assert "result 2" in call("float32")
+        assert "result 2" in call("int32")
+        assert truncated.stat().st_size > 20
+        assert zeroed.read_bytes() != content
 
     @on_linux
     def test_where_the_folder_cannot_be_written(self, call, tmp_path):

@@ -10,6 +10,7 @@ import pytest
 
 import optest
 import optest_kernels as ok
+from optest.emulator import toolchain
 from optest.emulator.place import EMULATED
 from optest_kernels.backends.cuda import function, launch, nvrtc, place
 from optest_kernels.backends.cuda.launch import Source, Struct
@@ -68,7 +69,30 @@ def test_racing_builders_leave_one_whole_entry(tmp_path, monkeypatch):
 
     with ThreadPoolExecutor(2) as pool:
         assert set(pool.map(cuda_program.fill, [entry] * 2, [build] * 2)) == {entry}
-    assert {path.name for path in tmp_path.rglob("*")} == {"test", entry.name, "first", "second"}
+    names = {path.name for path in tmp_path.rglob("*")}
+    assert names == {"test", entry.name, "first", "second", "checksums.json"}
+
+
+DAMAGE = {
+    "zeroed": lambda path: path.write_bytes(bytes(8) + path.read_bytes()[8:]),
+    "truncated": lambda path: path.write_bytes(path.read_bytes()[:-5]),
+    "deleted": Path.unlink,
+}
+
+
+@pytest.mark.parametrize("name", ["code", "checksums.json"])
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_entry_is_rebuilt_and_a_whole_one_is_not(tmp_path, monkeypatch, name, damage):
+    monkeypatch.setenv("OPTEST_CACHE_DIR", str(tmp_path))
+    builds = []
+
+    def build(folder):
+        builds.append((folder / "code").write_bytes(b"compiled machine code"))
+
+    DAMAGE[damage](toolchain.build_once(["key"], build) / name)
+    for _ in range(2):
+        entry = toolchain.build_once(["key"], build)
+    assert ((entry / "code").read_bytes(), len(builds)) == (b"compiled machine code", 2)
 
 
 def test_with_no_writable_home_the_cache_is_temporary(tmp_path, monkeypatch):

@@ -15,6 +15,7 @@ import numpy as np
 import threadpoolctl
 from llvmlite import ir
 
+from ..core import forks
 from ..core.dtypes import INT64, Array, DType, Shape
 from . import cpu
 from .cpu import Buffer
@@ -37,6 +38,8 @@ class _UFunc(ctypes.Structure):
     )
 
 
+# OpenBLAS stops its workers before a fork, and hangs if another thread is using or restarting them.
+@forks.postponed()
 def gemm(a: Array, b: Array, out: Array) -> None:
     """out = a @ b, for stacks of one rank and one dtype, which is float32 or float64."""
     products = out.size * a.shape[-1]

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -12,7 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 CACHE_VARIABLE = "OPTEST_CACHE_DIR"
-_CACHE_FORMAT = 1  # part of every key, so a new layout never reads an old one
+_CACHE_FORMAT = 2  # part of every key, so a new layout never reads an old one
+_CHECKSUMS = "checksums.json"  # in each entry: the SHA-256 of every file that was built
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"]', re.MULTILINE)
 
 
@@ -66,15 +68,35 @@ def _temporary_cache() -> tempfile.TemporaryDirectory[str]:
 
 
 def fill(entry: Path, build: Callable[[Path], None]) -> Path:
-    """Build an absent entry in a scratch folder and rename it, so no process sees half of one."""
-    if not entry.exists():
-        scratch = Path(tempfile.mkdtemp(dir=entry.parent, prefix="building-"))
-        try:
-            build(scratch)
-            scratch.rename(entry)
-        except OSError:
-            if not entry.exists():  # else another process finished the same work first
-                raise
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+    """Build an absent or damaged entry. It is renamed into place, so none is seen half built."""
+    if is_intact(entry):
+        return entry
+    scratch = Path(tempfile.mkdtemp(dir=entry.parent, prefix="building-"))
+    try:
+        build(scratch)
+        files = [path for path in scratch.rglob("*") if path.is_file()]
+        checksums = {str(path.relative_to(scratch)): _checksum(path) for path in files}
+        (scratch / _CHECKSUMS).write_text(json.dumps(checksums), "utf-8")
+        if entry.exists() and not is_intact(entry):
+            shutil.rmtree(entry, ignore_errors=True)
+        scratch.rename(entry)
+    except OSError:
+        if not is_intact(entry):  # else another process finished the same work first
+            raise
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
     return entry
+
+
+def is_intact(entry: Path) -> bool:
+    """Whether the entry exists and its files are as they were built."""
+    try:
+        checksums = json.loads((entry / _CHECKSUMS).read_text("utf-8"))
+        return all(_checksum(entry / name) == checksum for name, checksum in checksums.items())
+    except (OSError, ValueError):
+        return False
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

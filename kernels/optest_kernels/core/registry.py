@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from importlib import metadata
 from typing import Any, TypeVar
 
+from . import forks
 from .dtypes import ALL_DTYPES, DType
 from .errors import unknown_name
 from .kernel import Kernel, Variant
@@ -184,7 +185,7 @@ def _table(op: Op, backward: bool) -> dict[Variant, Kernel]:
 
 def _load_once(name: str, load: Callable[[str], None]) -> None:
     # Other threads wait here; the loading thread may come back in, since imports register things.
-    with _load_lock:
+    with forks.postponed(), _load_lock:
         if name in _loaded or name in _loading:
             return
         _loading.add(name)

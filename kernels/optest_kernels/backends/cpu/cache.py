@@ -1,8 +1,9 @@
-"""Compiles a function for given types, through Numba's disk cache with two faults mended.
+"""Compiles a function for given types, through Numba's disk cache with three faults mended.
 
-Numba notices edits to a function's own file only, so a changed helper leaves stale code. And its
-specialisations share an index, so processes that save at once can swap each other's code. Here
-each specialisation has its own files, named after everything that went into it.
+Numba notices edits to a function's own file only, so a changed helper leaves stale code. Its
+specialisations share an index, so processes that save at once can swap each other's code. And it
+runs whatever machine code a damaged file holds. Here each specialisation has its own file, which
+is named after everything that went into it and starts with a checksum.
 """
 
 import contextlib
@@ -18,7 +19,10 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core import serialize
+from numba.core.caching import FunctionCache
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def compile_cached(function: Callable[..., Any], kinds: tuple[Any, ...], **options: Any) -> Any:
@@ -77,7 +81,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
-        version = _digest([_BACKEND, *_ingredients(function, set())])
+        version = _digest([numba.__version__, _BACKEND, *_ingredients(function, set())])
         self._cache_file = _Files(Path(self.cache_path), name, version)
 
     def save_overload(self, signature: Any, result: Any) -> None:
@@ -90,19 +94,25 @@ class _Files:
         self.folder, self.name, self.version = folder, name, version
 
     def load(self, key: Any) -> Any:
-        with contextlib.suppress(EOFError, pickle.UnpicklingError):  # cut short by a crash
-            return self._entry(key).load(0)
-        return None
+        """None if the file is absent or damaged, which makes Numba compile and save again."""
+        try:
+            content = self._path(key).read_bytes()
+        except OSError:
+            return None
+        checksum, pickled = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+        return pickle.loads(pickled) if hashlib.sha256(pickled).digest() == checksum else None
 
     def save(self, key: Any, data: Any) -> None:
         for path in self.folder.glob(f"{self._stem(key)}-*.nb[ic]"):
             path.unlink(missing_ok=True)
-        self._entry(key).save(0, data)
+        # A process that reads the file half written finds the checksum wrong, so needs no lock.
+        pickled = serialize.dumps(data)
+        self._path(key).write_bytes(hashlib.sha256(pickled).digest() + pickled)
 
     def _stem(self, key: Any) -> str:
         kinds, target, _ = key
         fields = [getattr(kind, "fields", None) for kind in kinds]
         return f"{self.name}-{_digest((kinds, fields, target, sys.implementation.cache_tag))}"
 
-    def _entry(self, key: Any) -> Any:
-        return IndexDataCacheFile(str(self.folder), f"{self._stem(key)}-{self.version}", None)
+    def _path(self, key: Any) -> Path:
+        return self.folder / f"{self._stem(key)}-{self.version}.nbc"

@@ -9,6 +9,7 @@ import numpy as np
 from numba.core import types
 from numba.extending import register_jitable
 
+from ...core import forks
 from ...core.dtypes import Array, DType
 from ...core.memory import require_host_memory
 from . import threads
@@ -107,7 +108,8 @@ class kernel(Generic[P]):
             key.append(kind)
         launch = self._compiled.get(tuple(key))
         if launch is None:
-            launch = self._compiled[tuple(key)] = self._compile(tuple(map(_numba_type, given)))
+            with forks.postponed():  # Numba and LLVM hold locks while they compile
+                launch = self._compiled[tuple(key)] = self._compile(tuple(map(_numba_type, given)))
         if launch(pool, team, count, chunk, tuple(arguments)):
             raise RuntimeError(f"the kernel {self.body.__name__} raised an exception")
 

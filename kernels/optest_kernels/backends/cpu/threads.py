@@ -18,7 +18,7 @@ from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from ..forks import forked
+from ...core import forks
 from .formats import I8, I32, I64, Builder, Value, apply
 from .primitives import CACHE_LINE
 
@@ -47,7 +47,7 @@ class Pool(NamedTuple):
 
 def thread_count(work: int) -> int:
     """The threads worth waking for `work` elements; `numba.set_num_threads` is the limit."""
-    if work < 2 * _WORK_PER_THREAD or numba.config.NUMBA_NUM_THREADS == 1 or forked():
+    if work < 2 * _WORK_PER_THREAD or numba.config.NUMBA_NUM_THREADS == 1 or forks.forked():
         return 1
     return min(started_pool().size(), work // _WORK_PER_THREAD)
 
@@ -55,7 +55,7 @@ def thread_count(work: int) -> int:
 @functools.cache
 def started_pool() -> Pool:
     # Starting the pool sets OpenMP's thread count for every library; leaving the block restores it.
-    with threadpoolctl.threadpool_limits(user_api="openmp"):
+    with forks.postponed(), threadpoolctl.threadpool_limits(user_api="openmp"):
         numba.get_num_threads()
     size = ctypes.PYFUNCTYPE(ctypes.c_int)(binding.address_of_symbol("get_num_threads"))
     return Pool(binding.address_of_symbol("numba_parallel_for"), size)

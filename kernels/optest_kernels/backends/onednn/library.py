@@ -9,8 +9,8 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
+from ...core import forks
 from ...core.errors import UnsupportedError
-from ..forks import forked
 from .constants import CPU_ENGINE, Status
 
 _WHEEL = "onednn-cpu-gomp"
@@ -80,7 +80,8 @@ class Handle(ctypes.c_void_p):
 def create(kind: str, function: str, *arguments: Any) -> Handle:
     """The dnnl_KIND_t that dnnl_FUNCTION writes to its first parameter."""
     handle = Handle()
-    call(function, ctypes.byref(handle), *arguments)
+    with forks.postponed():  # creating a primitive locks oneDNN's cache of them
+        call(function, ctypes.byref(handle), *arguments)
     destroy = getattr(dnnl(), f"dnnl_{kind}_destroy")
     # Not at exit, when a daemon thread may still be using the object.
     weakref.finalize(handle, destroy, ctypes.c_void_p(handle.value)).atexit = False
@@ -97,7 +98,7 @@ def engine() -> ctypes.c_void_p:
 
 def thread_count() -> int:
     """The threads that oneDNN will use when called from this one."""
-    if forked():
+    if forks.forked():
         # GNU OpenMP would wait for ever on the parent's workers, which a child does not have.
         dnnl().omp_set_num_threads(1)
     return int(dnnl().omp_get_max_threads())
