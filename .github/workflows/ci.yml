@@ -16,7 +16,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make test
+      - uses: mamba-org/setup-micromamba@v2
+      - run: .ci/run
 
   place:
     strategy:

@@ -1,6 +1,7 @@
 """The conformance suite on kernels that are not ours, each in a process of its own."""
 
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -10,6 +11,21 @@ from pathlib import Path
 import pytest
 
 OPENCL = Path(__file__).parents[2] / "examples" / "opencl"
+DRIVER_THAT_CANNOT_COMPILE = """
+from types import SimpleNamespace
+
+class Error(Exception): pass
+
+def create_some_context(interactive): pass
+
+def CommandQueue(context):
+    device = SimpleNamespace(name="New CPU", version="OpenCL 3.0", extensions="cl_khr_fp64")
+    return SimpleNamespace(context=context, device=device)
+
+class Program:
+    def __init__(self, context, source): pass
+    def build(self): raise Error("clBuildProgram failed\\n\\nerror: unknown target CPU 'generic'")
+"""
 
 pytestmark = pytest.mark.usefixtures("importable")
 
@@ -33,13 +49,12 @@ def opencl_installed(tmp_path, monkeypatch, importable):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [tmp_path, OPENCL, *sys.path])))
 
 
-@pytest.mark.skipif(not find_spec("pyopencl"), reason="needs pyopencl[pocl]")
-def test_an_entry_point_gives_a_place_its_marker_and_the_suite(opencl_installed):
-    selection = ["-m", "opencl and float16", "-k", "nhwc or tie", "--optest-require=opencl"]
-    matrix = python("-m", "optest", "verify", "pool2d", "cast", *selection)
-    rows = [line.split()[:3] for line in matrix.splitlines() if "pass" in line]
-    assert ["pool2d", "opencl", "plain"] in rows
-    assert ["cast", "opencl", "plain"] in rows
+def test_a_device_that_cannot_build_a_program_is_missing(opencl_installed, tmp_path):
+    """The example's kernels run for real in the tox environment `opencl`."""
+    (tmp_path / "pyopencl.py").write_text(DRIVER_THAT_CANNOT_COMPILE)
+    text = python("-m", "optest", "verify", "pool2d", "-m", "opencl and float16", "-k", "nhwc")
+    assert re.search(r"pool2d +opencl +plain +skip", text)
+    assert "New CPU cannot build a trivial program (error: unknown target CPU 'generic')" in text
 
 
 @pytest.mark.skipif(not find_spec("paddle"), reason="needs paddlepaddle")

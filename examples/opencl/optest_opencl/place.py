@@ -14,21 +14,15 @@ import optest
 FLOATS = ("float64", "float32", "float16", "bfloat16")
 # In the order of the enum in storage.cl.
 DTYPES = (*FLOATS, "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool")
+_TRIVIAL_PROGRAM = "kernel void clear(global int *x) { *x = 0; }"
+_ADVICE = "install a driver, such as conda-forge's pocl-cpu, and point OCL_ICD_VENDORS at it"
 
 
 class OpenCLPlace(optest.Place):
     name = "opencl"
 
     def missing(self):
-        try:
-            import pyopencl
-        except ImportError:
-            return "pyopencl is not installed: pip install 'pyopencl[pocl]'"
-        try:
-            _queue()
-        except pyopencl.Error as error:
-            return f"no OpenCL device ({error}): pip install 'pyopencl[pocl]' brings one"
-        return None
+        return _why_missing()
 
     def generation(self):
         return None if self.missing() else " ".join(_queue().device.version.split()[:2])
@@ -78,6 +72,26 @@ def launch(name, out, *arguments):
         values = [each if isinstance(each, np.generic) else each.data for each in (out, *arguments)]
         _kernels()[name](_queue(), (out.size,), None, *values)
     return out
+
+
+@functools.cache
+def _why_missing():
+    try:
+        import pyopencl
+    except ImportError:
+        return "pyopencl is not installed: pip install 'pyopencl[pocl]'"
+    try:
+        queue = _queue()
+    except pyopencl.Error as error:
+        return f"no OpenCL device ({error}): {_ADVICE}"
+    # A driver can list a device that it cannot compile for, as PoCL does on a CPU newer than it.
+    try:
+        pyopencl.Program(queue.context, _TRIVIAL_PROGRAM).build()
+    except pyopencl.Error as error:
+        log = str(error).splitlines()
+        cause = next((line for line in log if "error:" in line), log[0])
+        return f"{queue.device.name} cannot build a trivial program ({cause}): {_ADVICE}"
+    return None
 
 
 @functools.cache
