@@ -114,6 +114,8 @@ def test_wrapper_prefixes_and_bfloat16_files_load(load, tensors):
         ("bn1.running_var", lambda w: -w, "bn1.running_var is negative"),
         ("layer1.1.conv2.weight", lambda w: w * 1e8, "layer1.1.conv2.weight.* overflows float16"),
         ("layer1.0.se.weight", lambda _: torch.ones(1), "unknown architecture.*layer1.0.se.weight"),
+        ("conv1.bias", lambda _: torch.ones(4), "resnet18, which has no conv1.bias"),
+        ("module.fc.bias", lambda _: torch.ones(10), "twice, as fc.bias and module.fc.bias"),
     ],
 )
 def test_a_bad_tensor_is_named(load, tensors, name, change, message):

@@ -196,3 +196,10 @@ def test_bad_call_is_refused(x, filter, attrs, words):
 def test_operands_must_share_a_floating_dtype(dtypes):
     x, filter = (np.ones((1, 1, 1, 1), dtype) for dtype in dtypes)
     assert_refused(TypeError, f"Filter is {dtypes[1]}", "conv2d", x, filter, like=[x])
+
+
+def test_an_empty_result_whose_other_axes_no_array_can_have():
+    x, filter = normal(0, 1, 2, 2), normal(1, 1, 1, 1)
+    with pytest.raises(ValueError, match=r"conv2d: the result would have shape \(0, 1, 2199"):
+        ok.conv2d(x, filter, paddings=2**40)
+    assert ok.conv2d(x, filter, paddings=2**20).shape == (0, 1, 2**21 + 2, 2**21 + 2)

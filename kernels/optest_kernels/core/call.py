@@ -9,6 +9,7 @@ import numpy as np
 from . import registry
 from .dtypes import ALL_DTYPES, Array, DType, Spec
 from .kernel import Packed
+from .memory import require_describable
 from .op import Op, Plan
 
 CACHED_CALLS = 2048  # many networks' worth of distinct layers
@@ -66,6 +67,8 @@ def _plan(op: Op, specs: tuple[Spec | None, ...], parsed: Mapping[str, Any]) -> 
     attrs = op.with_defaults(parsed)
     try:
         plan = op.plan(*specs, **attrs) if op.plan else None
+        for spec in plan.outputs if plan else ():
+            require_describable(spec)
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"{op.name}: {error}") from None

@@ -27,7 +27,8 @@ def load(
         raise ValueError(f"dtype={dtype}: a network runs in float32, float16 or bfloat16")
     choose_place(place, library)  # refuses a bad name before any download
     with open_weights(source) as weights:
-        architecture, program = _recognise(weights), Program(weights, dtype)
+        architecture = _recognise(weights)
+        program = Program(weights, dtype, architecture.biases_before_norms)
         architecture.build(program)
         weights.require_all_taken(architecture.name)
     return Network(

@@ -34,6 +34,7 @@ class Program:
 
     weights: Weights
     dtype: DType
+    biases_before_norms: bool  # whether a convolution that a batch norm follows may have a bias
     steps: list[Step] = field(default_factory=list)
     channels: dict[str, int] = field(default_factory=lambda: {INPUT: CHANNELS})  # by buffer
 
@@ -92,7 +93,7 @@ class Program:
         kernel = weights.take(f"{name}.weight", stored).reshape(shape)
         context = f", to go with {name}.weight"
         bias = np.zeros(count, np.float32)
-        if norm is None or f"{name}.bias" in weights:
+        if norm is None or (self.biases_before_norms and f"{name}.bias" in weights):
             bias = weights.take(f"{name}.bias", (count,), context)
         if norm is not None:
             gain, shift, mean, variance = (

@@ -14,6 +14,7 @@ class ResNet:
     sizes: tuple[int, ...]
     depths: tuple[int, ...]  # blocks in each stage
     smallest_image = 1
+    biases_before_norms = False  # a file that has one is of some other ResNet, such as Caffe's
 
     @property
     def layers(self) -> set[str]:

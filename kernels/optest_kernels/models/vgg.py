@@ -20,6 +20,7 @@ class Vgg:
     normalized: bool
     head: tuple[str, str, str]
     smallest_image = 32  # five pools halve it
+    biases_before_norms = True
 
     @property
     def layers(self) -> set[str]:

@@ -21,10 +21,15 @@ _FLOATING = ("F64", "F32", "F16", "BF16")
 class Weights:
     def __init__(self, source: str, file: Any) -> None:
         self.source, self._file = source, file
-        keys = file.keys()
-        self._keys = {
-            _WRAPPERS.sub("", k): k for k in keys if not k.endswith("num_batches_tracked")
-        }
+        self._keys: dict[str, str] = {}  # the file's key for each tensor's name
+        for key in sorted(file.keys()):
+            name = _WRAPPERS.sub("", key)
+            if name in self._keys:
+                raise ValueError(
+                    f"{source}: the tensor {name} is there twice, as {self._keys[name]} and {key}"
+                )
+            if not name.endswith("num_batches_tracked"):
+                self._keys[name] = key
         self._untaken = set(self._keys)
 
     def __contains__(self, name: str) -> bool:
