@@ -10,6 +10,8 @@ import pytest
 
 from optest import ledger, rerun
 
+from .faults import GpuFaults
+
 _MARKERS = {
     "place": "cpu cuda cuda_emulated xpu",
     "library": "plain onednn cudnn cublas",
@@ -47,6 +49,7 @@ def pytest_configure(config: pytest.Config) -> None:
     from .collector import Collector
 
     config.pluginmanager.register(Collector(config), "optest-collector")
+    config.pluginmanager.register(GpuFaults(), "optest-gpu-faults")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -138,8 +138,10 @@ def test_sticky_errors_match_the_header():
     header = Path(nvrtc._toolkit_includes()[0], "driver_types.h").read_text()
     codes = {int(code): name for name, code in re.findall(r"(cudaError\w+)\s*=\s*(\d+)", header)}
     assert place.STICKY_ERRORS.items() <= codes.items()
-    assert "(cudaErrorIllegalAddress) has poisoned" in place.poisoned(700)
-    assert place.poisoned(0) is place.poisoned(600) is None  # success, and "not ready"
+    header = Path(nvrtc._toolkit_includes()[0], "cuda.h").read_text()
+    assert place.STICKY_ERRORS.keys() <= set(
+        map(int, re.findall(r"CUDA_ERROR_\w+ += (\d+)", header))
+    )
 
 
 def test_values_go_to_cupy_as_one_record():
@@ -166,21 +168,6 @@ def test_separate_outs_are_accepted_without_a_launch(monkeypatch):
     outs = (foreign_array(4096, 8), foreign_array(4104, 8))
     monkeypatch.delattr("cupy.shares_memory")
     execution.validate_out(registry.op("softmax_with_cross_entropy"), outs, None)
-
-
-@pytest.mark.cuda
-def test_after_a_fault_later_calls_say_that_the_context_is_poisoned(pytester, importable):
-    if reason := CUDA.missing():
-        pytest.skip(reason)
-    script = pytester.makepyfile("""
-        import contextlib, cupy, optest, optest_kernels as ok
-        x = cupy.ones(1)
-        optest.RawKernel("__global__ void k(double* x) { x[1ll << 40] = 1; }", "k")(1, 1, (x,))
-        with contextlib.suppress(RuntimeError):
-            cupy.cuda.Device().synchronize()
-        ok.relu(x)
-    """)
-    assert "has poisoned this process's context" in pytester.runpython(script).stderr.str()
 
 
 @pytest.mark.cuda

@@ -22,6 +22,7 @@ _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _OLDEST_CAPABILITY = {FLOAT16: 53, BFLOAT16: 80}  # that has arithmetic in the dtype
 
 # The errors after which, says driver_types.h, all further CUDA work in the process fails.
+# The driver gives them the same numbers.
 STICKY_ERRORS = {
     214: "cudaErrorECCUncorrectable",
     700: "cudaErrorIllegalAddress",
@@ -34,16 +35,6 @@ STICKY_ERRORS = {
     718: "cudaErrorInvalidPc",
     719: "cudaErrorLaunchFailure",
 }
-
-
-def poisoned(status: int) -> str | None:
-    """What a CUDA status means for all later work, if anything."""
-    if status not in STICKY_ERRORS:
-        return None
-    return (
-        f"an earlier CUDA error ({STICKY_ERRORS[status]}) has poisoned this process's context;"
-        " look at the first CUDA failure, and run the rest in a new process"
-    )
 
 
 def lacks_dtype(capability: int, dtype: DType) -> str | None:
@@ -64,7 +55,14 @@ class CudaPlace(LaunchingPlace):
     name = "cuda"
 
     def missing(self) -> str | None:
-        return _not_installed() or poisoned(_context_status())
+        return _not_installed()
+
+    def fault(self) -> str | None:
+        """Wait for queued work, then name the error that has poisoned the context, if one has.
+
+        A poisoned GPU is not `missing`: tests skip on a missing device, and must fail on this one.
+        """
+        return STICKY_ERRORS.get(_context_status())
 
     def generation(self) -> str | None:
         return None if _not_installed() else f"sm_{_capability(_device())}"
@@ -151,12 +149,18 @@ def _bits(array: Array) -> Array:  # pragma: needs a device
 
 
 @cache
+def _driver() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL(_DRIVER)
+    except OSError:
+        return None
+
+
+@cache
 def _not_installed() -> str | None:
     if importlib.util.find_spec("cupy") is None:
         return f"CuPy is not installed: {nvrtc.INSTALL}"
-    try:
-        ctypes.CDLL(_DRIVER)
-    except OSError:
+    if _driver() is None:
         return f"no CUDA GPU: the NVIDIA driver ({_DRIVER}) is not installed"
     return _no_device() or nvrtc.missing()  # pragma: needs a device
 
@@ -169,15 +173,10 @@ def _no_device() -> str | None:  # pragma: needs a device
     return None
 
 
-def _context_status() -> int:  # pragma: needs a device
-    """The status of a query that does not wait; a poisoned context fails every one."""
-    cuda = _cupy().cuda
-    try:
-        stream = cuda.get_current_stream()
-        # A query would invalidate a graph that is being captured.
-        return 0 if stream.is_capturing() else int(cuda.runtime.streamQuery(stream.ptr))
-    except cuda.runtime.CUDARuntimeError as error:
-        return int(error.status)
+def _context_status() -> int:
+    """Asks the driver, which sees torch's kernels too, and starts no context where none exists."""
+    driver = _driver()
+    return int(driver.cuCtxSynchronize()) if driver else 0
 
 
 @cache
