@@ -21,7 +21,6 @@ _MAX_CODE_BYTES = 2**22  # the race detector keeps a code address in 22 bits
 _DYNAMIC_SHARED = "optest_dynamic_shared"
 _ENTRY = re.compile(r"_ZN6optest5entryILi(\d+)ELi(\d+)E(\w+)")
 _LONGEST_LOG = 60  # lines; the first error is the one that matters
-_MACRO_OPTION = re.compile(r"(?:-([DU])|--(d)efine-macro[= ]|--(u)ndefine-macro[= ])\s*(.+)")
 
 # What the compiler's errors, or a library's undefined symbols, show of a feature that we lack.
 _LACKING = {
@@ -143,11 +142,10 @@ def _build(program: Program, folder: Path) -> None:
 
 def _translation_unit(program: Program) -> str:
     # Macros are written out, since on the command line they would spoil the precompiled prelude.
-    macros = [match for option in program.options if (match := _MACRO_OPTION.fullmatch(option))]
     filename = program.filename.replace("\\", "\\\\").replace('"', '\\"')
     return "\n".join(
         [
-            *(_directive(match) for match in macros),
+            *(macro.directive for macro in program.macros()),
             f'#line 1 "{filename}"',
             program.code,
             f'\n#line 1 "{DEVICE_HEADERS / "requested kernels"}"',
@@ -156,13 +154,6 @@ def _translation_unit(program: Program) -> str:
             "",
         ]
     )
-
-
-def _directive(option: re.Match[str]) -> str:
-    name, equals, value = option[4].partition("=")
-    if (option[1] or option[2] or option[3]).upper() == "U":
-        return f"#undef {name}"
-    return f"#define {name} {value if equals else 1}"
 
 
 def _explain(program: Program, log: str) -> Exception:

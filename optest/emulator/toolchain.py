@@ -157,6 +157,8 @@ def _cuda_includes() -> tuple[Path, ...]:
     from cuda.pathfinder import find_nvidia_header_directory
 
     folders = [find_nvidia_header_directory(library) for library in ("cudart", "cccl")]
-    if None in folders or not Path(folders[0], "crt", "host_defines.h").exists():
+    if None in folders:
         return ()
-    return tuple(map(Path, dict.fromkeys(folders)))
+    folders.append(find_nvidia_header_directory("nvcc"))  # where CUDA 12 keeps crt/
+    found = tuple(map(Path, dict.fromkeys(filter(None, folders))))
+    return found if any((folder / "crt" / "host_defines.h").exists() for folder in found) else ()

@@ -11,11 +11,15 @@ from optest_kernels.core.dtypes import Array
 
 from .library import Library
 
+_OLDEST = (0, 8)  # the first with jax.enable_x64
+
 
 class JaxDevice(Library):
     mutable = False
 
     def __init__(self, device: Any) -> None:
+        if jax.__version_info__ < _OLDEST:
+            raise ImportError(f"optest needs JAX 0.8 or newer, and this is {jax.__version__}")
         self.name = "cuda" if device.platform == "gpu" else device.platform
         self.device = device
 

@@ -184,6 +184,12 @@ def test_a_wrong_jax_gradient_is_caught(jax):
         optest.check_grad(optest.autograd(leaky), product, *inputs)
 
 
+def test_an_old_jax_is_named(jax, monkeypatch):
+    monkeypatch.setattr(jax, "__version_info__", (0, 7, 2))
+    with pytest.raises(ImportError, match=r"needs JAX 0\.8 or newer"):
+        optest.check(double, double, jax.numpy.asarray(VALUES))
+
+
 def test_a_jax_kernel_may_donate_its_input(jax):
     donating = jax.jit(double, donate_argnums=0)
     assert optest.check(donating, double, jax.numpy.asarray(VALUES)).share == 0

@@ -150,6 +150,15 @@ def test_statuses_become_exceptions():
         library.call("SetTensor4dDescriptor", tensor, 0, 0, 0, 1, 1, 1)
 
 
+@pytest.mark.parametrize("status", range(3000, 3013))
+def test_a_broken_installation_is_no_unsupported_case(monkeypatch, status):
+    monkeypatch.setattr(library, "_function", lambda name: lambda: status)
+    broken = 3005 <= status <= 3009
+    with pytest.raises(library.CudnnError if broken else ok.UnsupportedError) as raised:
+        library.call("PoolingForward")
+    assert ("the installed cuDNN" in str(raised.value)) == broken
+
+
 @pytest.mark.skipif(not CUDA.missing(), reason="there is a GPU")
 def test_with_no_gpu_there_is_no_handle_and_no_result():
     with pytest.raises(library.CudnnError, match="cudnnCreate failed"):

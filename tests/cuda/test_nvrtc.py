@@ -74,6 +74,23 @@ def test_symbols_and_signatures():
     ]
 
 
+@pytest.mark.parametrize(
+    ("macros", "options"),
+    [
+        ("#define K 64\n#define HALF 0.5f\n#define Code(x) x[0]\n#define long int\n", ()),
+        ("", ("-DK=64", "--define-macro=HALF", "-DCode(x)=x[0]", "-DCONST", "-UCONST")),
+    ],
+    ids=["in the source", "as options"],
+)
+def test_macros_do_not_reach_our_header(macros, options):
+    code = """#define T float
+    template <int CONST> __global__ void k(T* x, short n) { Code(x) = CONST * HALF; }"""
+    compiled = nvrtc.compile_program(
+        Program(macros + code, "k.cu", ("k<K>",), (), options), "sm_80"
+    )
+    assert str(compiled.signatures["k<K>"]) == "k<K>(float*, short)"
+
+
 def test_an_error_names_its_line():
     with pytest.raises(CompileError, match=r"k\.cu\(2\): error.*oops"):
         nvrtc.compile_program(Program("\n__global__ void k() { oops; }", "k.cu", ("k",)), "sm_80")

@@ -11,15 +11,22 @@ import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 CACHE_VARIABLE = "OPTEST_CACHE_DIR"
 _CACHE_FORMAT = 2  # part of every key, so a new layout never reads an old one
 _CHECKSUMS = "checksums.json"  # in each entry: the SHA-256 of every file that was built
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\n]+)[>"]', re.MULTILINE)
+_MACRO_OPTION = re.compile(r"(?:-([DU])|--(d)efine-macro[= ]|--(u)ndefine-macro[= ])\s*(.+)")
 
 
 class CompileError(ValueError):
     """The compiler refused the source; the message holds its log."""
+
+
+class Macro(NamedTuple):
+    name: str
+    directive: str  # the line of source that has the same effect as its option
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,16 @@ class Program:
     kernels: tuple[str, ...]  # name expressions that are worth compiling together
     include_dirs: tuple[Path, ...] = ()
     options: tuple[str, ...] = ()  # NVRTC's
+
+    def macros(self) -> list[Macro]:
+        """What the -D and -U options say, in order."""
+        macros = []
+        for option in filter(None, map(_MACRO_OPTION.fullmatch, self.options)):
+            head, equals, value = option[4].partition("=")
+            defines = (option[1] or option[2] or option[3]).upper() == "D"
+            directive = f"#define {head} {value if equals else 1}" if defines else f"#undef {head}"
+            macros.append(Macro(head.partition("(")[0], directive))
+        return macros
 
     def fingerprint(self) -> list[str]:
         """Everything of the program's own that decides what it compiles to."""

@@ -52,8 +52,7 @@ def compile_program(program: Program, architecture: str) -> Compiled:
     options.append("-default-device")  # lambdas cannot be marked __device__ here, so assume it
     if not any(option.startswith(("-std", "--std")) for option in options):
         options.append(_DEFAULT_STANDARD)
-    header = cuda_signature.HEADER.read_text("utf-8").replace("#pragma once", "")
-    code = f"{program.code}\n\n{header}\n{_PROBE}\n"  # last, so that line numbers stay the source's
+    code = _with_signature_probe(program)
 
     def build(folder: Path) -> None:
         _compile(program, code, options, folder)
@@ -63,6 +62,15 @@ def compile_program(program: Program, architecture: str) -> Compiled:
     saved = json.loads((folder / "kernels.json").read_text("utf-8"))
     signatures = {name: Signature.decode(name, probe) for name, probe in saved["probes"].items()}
     return Compiled(folder / "kernels.cubin", saved["symbols"], signatures, saved["log"])
+
+
+def _with_signature_probe(program: Program) -> str:
+    """Our header and then the source, so that no macro of the program reaches the header."""
+    header = cuda_signature.HEADER.read_text("utf-8").replace("#pragma once", "")
+    macros = program.macros()
+    hidden = [f"#undef {macro.name}" for macro in macros]
+    restored = [macro.directive for macro in macros]
+    return "\n".join([*hidden, header, _PROBE, *restored, "#line 1", program.code, ""])
 
 
 def _compile(program: Program, code: str, options: Sequence[str], folder: Path) -> None:
@@ -138,5 +146,6 @@ def _library() -> ctypes.CDLL:
 def _toolkit_includes() -> tuple[str, ...]:
     from cuda.pathfinder import find_nvidia_header_directory
 
-    runtime, cccl = (find_nvidia_header_directory(name) for name in ("cudart", "cccl"))
-    return tuple(filter(None, (runtime, cccl))) if runtime else ()
+    # CUDA 12 keeps the crt/ headers, which cuda_fp16.h and mma.h include, in nvcc's wheel.
+    runtime, *others = map(find_nvidia_header_directory, ("cudart", "cccl", "nvcc"))
+    return tuple(dict.fromkeys(filter(None, (runtime, *others)))) if runtime else ()

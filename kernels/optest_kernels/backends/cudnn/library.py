@@ -15,6 +15,14 @@ _SONAME = "libcudnn.so.9"
 _TYPES = {"": ctypes.c_void_p, "i": ctypes.c_int, "d": ctypes.c_double, "z": ctypes.c_size_t}
 _CATEGORY = 1000  # a status is its category, a multiple of this, plus a detail
 _MESSAGE_BYTES = 1024
+# cuDNN files these under "not supported", but they must not pass for a case that may be skipped.
+_INSTALLATION_FAULTS = {
+    Constant.STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER: "does not suit the NVIDIA driver",
+    Constant.STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDART: "does not suit the CUDA runtime",
+    Constant.STATUS_NOT_SUPPORTED_ARCH_MISMATCH: "does not suit this GPU's architecture",
+    Constant.STATUS_NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING: "cannot find a library it needs",
+    Constant.STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE: "lacks one of its own libraries",
+}
 
 
 class CudnnError(RuntimeError):
@@ -60,9 +68,9 @@ def call(name: str, *arguments: Any) -> None:
     detail = ctypes.create_string_buffer(_MESSAGE_BYTES)
     library().cudnnGetLastErrorString(detail, _MESSAGE_BYTES)
     cause = f"{library().cudnnGetErrorString(status).decode()} {detail.value.decode()}".strip()
-    lacks_case = status - status % _CATEGORY == Constant.STATUS_NOT_SUPPORTED
-    # A broken installation must not pass for a case that may be skipped.
-    if lacks_case and status != Constant.STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE:
+    if fault := _INSTALLATION_FAULTS.get(status):
+        raise CudnnError(f"the installed cuDNN {fault}: cudnn{name} gave {cause}")
+    if status - status % _CATEGORY == Constant.STATUS_NOT_SUPPORTED:
         raise UnsupportedError(f"cuDNN does not support this case: cudnn{name} gave {cause}")
     raise CudnnError(f"cudnn{name} failed with {cause}")
 
