@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pytest
 
-from optest_kernels.core import differences, registry
+from optest_kernels.core import registry
 from optest_kernels.core.attributes import REQUIRED
 from optest_kernels.core.cases import Case
 from optest_kernels.core.contract import Interval
@@ -66,7 +66,7 @@ def _runs(op: Op, backward: bool, huge: bool) -> Iterator[Any]:
             if not _applies(case, variant, huge) or (backward and not _has_gradient(case, markers)):
                 continue
             marks = [pytest.mark.optest(op.name, variant, *markers)]
-            if reason := differences.reason_for(op.name, variant, case.name, backward=backward):
+            if reason := registry.known_difference(op.name, variant, case.name, backward=backward):
                 marks.append(pytest.mark.xfail(reason=f"known difference: {reason}", strict=True))
             name = re.sub(r"[^\w.+]+", "_", case.name)  # so that -k can select it
             yield pytest.param(op, case, variant, id=f"{op.name}-{name}-{variant}", marks=marks)

@@ -3,15 +3,14 @@ from pathlib import Path
 
 import pytest
 
-import optest.frontends.operators  # noqa: F401  its places must register before pytester snapshots sys.modules
-from optest_kernels.core import call, differences, registry, shortcuts
+from optest_kernels.core import registry
 
 HOME = Path.home()
 
 
 @pytest.fixture(scope="session")
 def _shipped_kernels():
-    """They register once, so they load before any snapshot of the registry or of sys.modules."""
+    """pytester forgets the modules that an inner run imports, and Numba cannot load twice."""
     for op in registry.ops():
         registry.variants(op)
 
@@ -23,22 +22,10 @@ def pytester(_shipped_kernels, pytester, monkeypatch):
 
 
 @pytest.fixture
-def scratch_registry(_shipped_kernels):
+def scratch_registry():
     """Forgets the operators, kernels and places that a test registers."""
-    ops, places = dict(registry._ops), dict(registry._places)
-    kernels = {key: dict(table) for key, table in registry._kernels.items()}
-    known = list(differences.known)
-    yield
-    for live, saved in (
-        (registry._ops, ops),
-        (registry._places, places),
-        (registry._kernels, kernels),
-    ):
-        live.clear()
-        live.update(saved)
-    differences.known[:] = known
-    call._calls.clear()
-    shortcuts.known.clear()
+    with registry.scope():
+        yield
 
 
 @pytest.fixture(autouse=True)

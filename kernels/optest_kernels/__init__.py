@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 from . import ops as _ops
-from .backends.cuda import place as _cuda_place  # noqa: F401  registers it
+from .backends.cuda.place import CUDA as _CUDA
+from .core import registry as _registry
 from .core.errors import UnsupportedError as UnsupportedError
 
 if TYPE_CHECKING:  # operators are found at run time, where editors and type checkers cannot see
@@ -23,3 +24,11 @@ else:
     _operators = _ops.public_names()
     globals().update(_operators)
     __all__ = ["UnsupportedError", *sorted(_operators)]
+
+
+def _register() -> None:
+    """The registry calls this on its first use."""
+    _registry.add_place(_CUDA)
+    for function in _ops.public_names().values():
+        if hasattr(function, "op"):
+            _registry.add_op(function.op)

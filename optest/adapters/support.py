@@ -4,8 +4,6 @@ from optest_kernels.core import registry
 from optest_kernels.core.dtypes import BFLOAT16, FLOAT16, DType
 from optest_kernels.core.place import Place
 
-from . import xpu  # noqa: F401 (registers the place)
-
 
 def is_float16_supported(place: str | Place) -> bool:
     """Whether the place, given by name or as a Place, is present and its generation has float16."""

@@ -1,4 +1,4 @@
-"""The place `xpu`: Kunlun cards, reached through Paddle. Importing this registers it."""
+"""The place `xpu`: Kunlun cards, reached through Paddle."""
 
 import functools
 import importlib
@@ -119,13 +119,11 @@ def _xpu_build_is_installed() -> bool:
     return any(metadata.distributions(name="paddlepaddle-xpu"))
 
 
-def _register() -> None:
+def register() -> None:
+    """The registry calls this on its first use."""
     registry.add_place(XpuPlace())
     for op in _KERNELS:
         for dtype in supported_dtypes(op, GENERATIONS[-1]):
             for backward in paddle_kernels.directions(dtype):
                 kernel = paddle_kernels.kernel(op, backward=backward)
                 registry.add_kernel(op, [Variant("xpu", "plain", dtype)], kernel, backward=backward)
-
-
-_register()

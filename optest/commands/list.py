@@ -6,7 +6,6 @@ import itertools
 from rich.console import Console
 from rich.table import Table
 
-from optest.frontends import operators  # noqa: F401  registers the places that optest adds
 from optest_kernels.core import registry
 from optest_kernels.core.dtypes import ALL_DTYPES, FLOATS, DType
 from optest_kernels.core.op import Op

@@ -1,4 +1,4 @@
-"""The place `cuda_emulated`, registered on import. The emulator itself loads on first use."""
+"""The place `cuda_emulated`. The emulator itself loads on first use."""
 
 import numpy as np
 
@@ -40,4 +40,8 @@ class EmulatedPlace(LaunchingPlace):
 
 
 EMULATED = EmulatedPlace()
-registry.add_place(EMULATED)
+
+
+def register() -> None:
+    """The registry calls this on its first use."""
+    registry.add_place(EMULATED)

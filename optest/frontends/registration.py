@@ -15,8 +15,6 @@ from optest_kernels.core.kernel import Kernel, Variant
 from optest_kernels.core.op import Op
 from optest_kernels.core.place import Place
 
-from . import operators  # noqa: F401  registers the emulated place
-
 F = TypeVar("F", bound=Callable[..., Any])
 
 # A library or a place becomes a marker, and these names already mean something as markers.
@@ -149,7 +147,7 @@ def known_difference(
         if not fnmatch.filter(names, pattern):
             raise ValueError(f"{op}: {unknown_name('case', pattern, names)}")
     chosen = None if dtypes is None else _dtypes(dtypes)
-    differences.known.append(
+    registry.add_difference(
         differences.Difference(op, place, library, patterns, reason, chosen, backward)
     )
 

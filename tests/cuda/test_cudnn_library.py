@@ -12,7 +12,7 @@ from optest_kernels.backends import cudnn
 from optest_kernels.backends.cuda.place import CUDA
 from optest_kernels.backends.cudnn import library
 from optest_kernels.backends.cudnn.api import FUNCTIONS, Constant, is_result
-from optest_kernels.core import differences, registry
+from optest_kernels.core import registry
 from optest_kernels.core.call import prepare
 from optest_kernels.core.dtypes import FLOAT32, FLOATS, accumulator
 from optest_kernels.ops.batch_norm import cudnn as batch_norm
@@ -173,6 +173,6 @@ def test_the_known_differences_name_shipped_cases():
     declared = [
         case.name
         for case in op.cases
-        if differences.reason_for(op.name, variant, case.name, backward=False)
+        if registry.known_difference(op.name, variant, case.name, backward=False)
     ]
     assert declared == ["residual_undoes_overflow"]

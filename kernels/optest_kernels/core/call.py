@@ -26,7 +26,7 @@ class Call:
     chosen: dict[Any, Any] = field(default_factory=dict)  # dispatch's memo of kernels that ran
 
 
-_calls: dict[Any, Call] = {}
+_calls: dict[Any, Call] = registry.memo()
 
 
 def prepare(op: Op, inputs: Sequence[Array | None], attrs: Mapping[str, Any]) -> Call:

@@ -1,4 +1,4 @@
-"""Turns a typed signature into a registered operator and its public functions."""
+"""Turns a typed signature into an operator and its public functions."""
 
 import functools
 import inspect
@@ -6,7 +6,7 @@ import typing
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
-from . import dispatch, registry
+from . import dispatch
 from .attributes import REQUIRED, Attribute
 from .dtypes import Array
 from .op import Op
@@ -28,7 +28,7 @@ def operator(
 
     The signature is the one statement of the inputs (positional; optional if they default to
     None) and of the attributes (keyword-only, each annotated with its parser). Its body is the
-    docstring, and calls go to dispatch.
+    docstring, and calls go to dispatch. The function returned has the `Op` as its attribute `op`.
     """
 
     def declare(declaration: Callable[P, R]) -> Callable[P, R]:
@@ -45,9 +45,10 @@ def operator(
             package=declaration.__module__.rpartition(".")[0],
             **fields,
         )
-        function = _public_function(registry.add_op(op), positional, backward=False)
+        function = _public_function(op, positional, backward=False)
         functools.update_wrapper(function, declaration)
         function.__signature__ = declared.replace(parameters=[*parameters, *_OPTIONS])
+        function.op = op
         return cast("Callable[P, R]", function)
 
     return declare
@@ -55,7 +56,7 @@ def operator(
 
 def gradient_of(forward: Callable[P, Any]) -> Callable[Concatenate[Array, P], Any]:
     """The public function NAME_grad(grad_out, *inputs, **attributes) of a declared operator."""
-    op = registry.op(forward.__name__)
+    op: Op = vars(forward)["op"]
     grad_out = _Parameter("grad_out", _Parameter.POSITIONAL_OR_KEYWORD)
     parameters = [grad_out, *inspect.signature(forward).parameters.values()]
     function = _public_function(op, parameters[: 1 + len(op.inputs)], backward=True)

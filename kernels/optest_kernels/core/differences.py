@@ -18,18 +18,10 @@ class Difference:
     dtypes: Collection[DType] | None = None
     backward: bool | None = None
 
-
-known: list[Difference] = []
-
-
-def reason_for(op: str, variant: Variant, case: str, *, backward: bool) -> str | None:
-    """The declared reason why this shipped case fails on this variant."""
-    for each in known:
-        if (
-            (each.op, each.place, each.library) == (op, variant.place, variant.library)
-            and (each.dtypes is None or variant.dtype in each.dtypes)
-            and each.backward in (None, backward)
-            and any(fnmatch.fnmatch(case, pattern) for pattern in each.cases)
-        ):
-            return each.reason
-    return None
+    def covers(self, op: str, variant: Variant, case: str, backward: bool) -> bool:
+        return (
+            (self.op, self.place, self.library) == (op, variant.place, variant.library)
+            and (self.dtypes is None or variant.dtype in self.dtypes)
+            and self.backward in (None, backward)
+            and any(fnmatch.fnmatch(case, pattern) for pattern in self.cases)
+        )

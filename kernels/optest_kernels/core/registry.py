@@ -1,14 +1,25 @@
-"""The one registry that production dispatch and the tests both read."""
+"""The one registry that production dispatch and the tests both read.
 
+Importing a package puts nothing in it. On first use it calls the function with which each package
+registers its operators and places. An operator's own kernels are part of its declaration, and are
+imported when that operator is first used.
+"""
+
+import contextlib
+import copy
 import importlib
+import importlib.util
 import pkgutil
 import re
 import threading
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any, TypeVar
 
 from . import forks
+from .differences import Difference
 from .dtypes import ALL_DTYPES, DType
 from .errors import unknown_name
 from .kernel import Kernel, Variant
@@ -21,43 +32,81 @@ ENTRY_POINT_GROUP = "optest.kernels"
 # Known names even where nothing has registered them, so that a pin skips and is no typo.
 STANDARD_PLACES = ("cpu", "cuda", "cuda_emulated", "xpu")
 STANDARD_LIBRARIES = ("plain", "onednn", "cudnn", "cublas")
+# This project's own entry points. They stand here so that they also work in a checkout that is not
+# installed. The kernels can be used without optest, and then lack the two places that it adds.
+_SHIPPED = "optest_kernels:_register"
+_ADDED_BY_OPTEST = ("optest.emulator.place:register", "optest.adapters.xpu:register")
 _NOT_KERNEL_MODULES = frozenset({"op", "reference", "cases", "bench"})
 
-_ops: dict[str, Op] = {}
-_places: dict[str, Place] = {"cpu": CpuPlace()}
-_kernels: dict[tuple[str, bool], dict[Variant, Kernel]] = {}  # by (operator, backward)
-_loaded: set[str] = set()  # operator packages and the entry-point group, once wholly imported
+
+@dataclass
+class _Registered:
+    ops: dict[str, Op] = field(default_factory=dict)
+    places: dict[str, Place] = field(default_factory=lambda: {"cpu": CpuPlace()})
+    # By (operator, backward). A table is replaced and never changed, so scopes can share it.
+    kernels: dict[tuple[str, bool], dict[Variant, Kernel]] = field(default_factory=dict)
+    differences: list[Difference] = field(default_factory=list)
+    loaded: set[str] = field(default_factory=set)  # what _load_once has finished
+
+
+_registered = _Registered()
+# What the operators' own modules declare. A module is imported once, so this outlasts any scope.
+_declared_kernels: dict[tuple[Op, bool], dict[Variant, Kernel]] = defaultdict(dict)
+_declared_differences: list[Difference] = []
+_memos: list[dict[Any, Any]] = []
 _loading: set[str] = set()
 _load_lock = threading.RLock()
 
 
+@contextlib.contextmanager
+def scope() -> Iterator[None]:
+    """Forget, on leaving the block, whatever any thread registered inside it."""
+    global _registered
+    load_extensions()
+    outer = _registered
+    _registered = _Registered(**{name: copy.copy(part) for name, part in vars(outer).items()})
+    try:
+        yield
+    finally:
+        _registered = outer
+        for each in _memos:
+            each.clear()
+
+
+def memo() -> dict[Any, Any]:
+    """A cache that may hold registered kernels, and so is emptied when a scope ends."""
+    _memos.append({})
+    return _memos[-1]
+
+
 def add_op(op: Op) -> Op:
-    if op.name in _ops:
+    _load_shipped()
+    if op.name in _registered.ops:
         raise ValueError(f"the operator {op.name!r} is already registered")
-    _ops[op.name] = op
+    _registered.ops[op.name] = op
     return op
 
 
 def add_place(place: Place) -> Place:
+    _load_shipped()
     _require_marker_name("place", place.name)
-    if place.name in _places:
+    if place.name in _registered.places:
         raise ValueError(f"the place {place.name!r} is already registered")
-    _places[place.name] = place
+    _registered.places[place.name] = place
     return place
 
 
-def add_kernel(op: str, variants: Iterable[Variant], kernel: Kernel, *, backward: bool) -> None:
-    table = _kernels.setdefault((op, backward), {})
-    added = dict.fromkeys(variants, kernel)
-    for variant in added:
-        _require_marker_name("library", variant.library)
-        if variant in table:
-            raise ValueError(f"{op} already has a {direction(backward)} kernel for {variant}")
-    table.update(added)
+def add_kernel(name: str, variants: Iterable[Variant], kernel: Kernel, *, backward: bool) -> None:
+    added = _new_kernels(op(name), variants, kernel, backward)
+    _registered.kernels[name, backward] = _registered.kernels.get((name, backward), {}) | added
+
+
+def add_difference(difference: Difference) -> None:
+    _registered.differences.append(difference)
 
 
 def kernel(
-    op: str,
+    name: str,
     *,
     dtypes: Iterable[DType],
     place: str = "cpu",
@@ -65,14 +114,26 @@ def kernel(
     backward: bool = False,
     **properties: Any,
 ) -> Callable[[F], F]:
-    """Register a planned kernel; `properties` are fields of `Kernel`."""
+    """Declare one of an operator's own, planned kernels; `properties` are fields of `Kernel`."""
 
-    def register(function: F) -> F:
-        variants = [Variant(place, library, dtype) for dtype in dtypes]
-        add_kernel(op, variants, Kernel(function, **properties), backward=backward)
+    def declare(function: F) -> F:
+        owner, variants = op(name), [Variant(place, library, dtype) for dtype in dtypes]
+        declared = _new_kernels(owner, variants, Kernel(function, **properties), backward)
+        _declared_kernels[owner, backward].update(declared)
         return function
 
-    return register
+    return declare
+
+
+def declare_difference(difference: Difference) -> None:
+    """Like `add_difference`, for one of an operator's own kernels."""
+    _declared_differences.append(difference)
+
+
+def known_difference(op: str, variant: Variant, case: str, *, backward: bool) -> str | None:
+    """The declared reason why this shipped case fails on this variant."""
+    known = (*_declared_differences, *_registered.differences)
+    return next((each.reason for each in known if each.covers(op, variant, case, backward)), None)
 
 
 def direction(backward: bool) -> str:
@@ -80,23 +141,25 @@ def direction(backward: bool) -> str:
 
 
 def op(name: str) -> Op:
-    if name not in _ops:
+    _load_shipped()
+    if name not in _registered.ops:
         load_extensions()
-    if name not in _ops:
-        raise ValueError(unknown_name("operator", name, _ops))
-    return _ops[name]
+    if name not in _registered.ops:
+        raise ValueError(unknown_name("operator", name, _registered.ops))
+    return _registered.ops[name]
 
 
 def ops() -> list[Op]:
     load_extensions()
-    return [_ops[name] for name in sorted(_ops)]
+    return [each for _, each in sorted(_registered.ops.items())]
 
 
 def place(name: str) -> Place:
-    if name not in _places:
+    _load_shipped()
+    if name not in _registered.places:
         load_extensions()
-    if name in _places:
-        return _places[name]
+    if name in _registered.places:
+        return _registered.places[name]
     if name in STANDARD_PLACES:
         return _UnregisteredPlace(name)
     raise ValueError(unknown_name("place", name, place_names()))
@@ -104,18 +167,19 @@ def place(name: str) -> Place:
 
 def place_names() -> list[str]:
     load_extensions()
-    return [*STANDARD_PLACES, *sorted(set(_places) - set(STANDARD_PLACES))]
+    return [*STANDARD_PLACES, *sorted(set(_registered.places) - set(STANDARD_PLACES))]
 
 
 def place_of(array: object) -> Place | None:
     """The place whose own array type this is."""
     load_extensions()
-    return next((place for place in _places.values() if place.owns(array)), None)
+    return next((place for place in _registered.places.values() if place.owns(array)), None)
 
 
 def library_names() -> list[str]:
     load_extensions()
-    registered = {variant.library for table in _kernels.values() for variant in table}
+    tables = (*_declared_kernels.values(), *_registered.kernels.values())
+    registered = {variant.library for table in tables for variant in table}
     return [*STANDARD_LIBRARIES, *sorted(registered - set(STANDARD_LIBRARIES))]
 
 
@@ -128,6 +192,7 @@ def find_kernel(op: Op, variant: Variant, *, backward: bool = False) -> Kernel |
     table = _table(op, backward)
     if variant not in table:
         load_extensions()
+        table = _table(op, backward)
         lender = place(variant.place).borrows
         if lender and lender[1] == variant.library:
             return table.get(variant) or table.get(variant._replace(place=lender[0]))
@@ -138,7 +203,7 @@ def variants(op: Op, *, backward: bool = False) -> list[Variant]:
     """Every registered variant in a fixed order, whatever hardware is present."""
     load_extensions()
     found = set(_table(op, backward))
-    for borrower in _places.values():
+    for borrower in _registered.places.values():
         lent = [each for each in found if (each.place, each.library) == borrower.borrows]
         found.update(each._replace(place=borrower.name) for each in lent)
     places, libraries = place_names(), library_names()
@@ -173,25 +238,47 @@ def why_unavailable(op: Op, variant: Variant, *, backward: bool = False) -> str 
 
 def load_extensions() -> None:
     """Import the packages that register operators, kernels or places through the entry point."""
-    if ENTRY_POINT_GROUP not in _loaded:
-        _load_once(ENTRY_POINT_GROUP, _import_entry_points)
+    _load_shipped()
+    _load_once(ENTRY_POINT_GROUP, _import_entry_points)
+
+
+def _load_shipped() -> None:
+    _load_once(_SHIPPED, _call)
 
 
 def _table(op: Op, backward: bool) -> dict[Variant, Kernel]:
-    if op.package is not None and op.package not in _loaded:
+    if op.package is not None:
         _load_once(op.package, _import_kernel_modules)
-    return _kernels.setdefault((op.name, backward), {})
+    return _kernels_so_far(op, backward)
+
+
+def _kernels_so_far(op: Op, backward: bool) -> dict[Variant, Kernel]:
+    declared = _declared_kernels.get((op, backward), {})
+    return declared | _registered.kernels.get((op.name, backward), {})
+
+
+def _new_kernels(
+    op: Op, variants: Iterable[Variant], kernel: Kernel, backward: bool
+) -> dict[Variant, Kernel]:
+    new, taken = dict.fromkeys(variants, kernel), _kernels_so_far(op, backward)
+    for variant in new:
+        _require_marker_name("library", variant.library)
+        if variant in taken:
+            raise ValueError(f"{op.name} already has a {direction(backward)} kernel for {variant}")
+    return new
 
 
 def _load_once(name: str, load: Callable[[str], None]) -> None:
+    if name in _registered.loaded:
+        return
     # Other threads wait here; the loading thread may come back in, since imports register things.
     with forks.postponed(), _load_lock:
-        if name in _loaded or name in _loading:
+        if name in _registered.loaded or name in _loading:
             return
         _loading.add(name)
         try:
             load(name)
-            _loaded.add(name)
+            _registered.loaded.add(name)
         finally:
             _loading.discard(name)
 
@@ -202,7 +289,14 @@ def _import_kernel_modules(package: str) -> None:
             importlib.import_module(f"{package}.{module.name}")
 
 
+def _call(function: str) -> None:
+    pkgutil.resolve_name(function)()
+
+
 def _import_entry_points(group: str) -> None:
+    if importlib.util.find_spec("optest"):
+        for function in _ADDED_BY_OPTEST:
+            _load_once(function, _call)
     for entry in sorted(metadata.entry_points(group=group), key=lambda entry: entry.name):
         try:
             target = entry.load()

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import registry
 from .call import CACHED_CALLS, Call
 from .dtypes import Array, Spec
 from .execution import may_overwrite
@@ -42,7 +43,7 @@ class Shortcut(NamedTuple):
         return results
 
 
-known: dict[Any, Shortcut] = {}
+known: dict[Any, Shortcut] = registry.memo()
 
 
 def key_of(choice: Any, operands: Sequence[Array], out: Any, attrs: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def public_names() -> dict[str, Any]:
-    """Import every folder's op.py, which registers its operators, and gather its `__all__`."""
+    """Import every folder's op.py, which declares its operators, and gather its `__all__`."""
     names: dict[str, Any] = {}
     for folder in pkgutil.iter_modules(__path__):
         module = importlib.import_module(f"{__name__}.{folder.name}.op")

@@ -28,7 +28,7 @@ def flip(scratch_registry):
     def flip(x, *, repeat: Integer = 1, gain: Real = 1.0, **options: Unpack[Options]): ...
 
     flip = operator(inputs=("X",), outputs=("Out",), plan=plan, given_reference=np.flip)(flip)
-    object.__setattr__(registry.op("flip"), "package", None)  # it has no folder to import
+    object.__setattr__(registry.add_op(flip.op), "package", None)  # it has no folder to import
     flip.ran = []
 
     @registry.kernel("flip", dtypes=[FLOAT32])

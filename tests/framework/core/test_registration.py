@@ -1,9 +1,14 @@
+import subprocess
+import sys
+import textwrap
+
 import numpy as np
 import pytest
 from support import toy
 
 import optest
 import optest_kernels as ok
+from optest import ledger
 from optest_kernels.core import registry
 
 X = np.linspace(-1, 1, 9, dtype=np.float32)
@@ -78,7 +83,48 @@ def test_wrt_leaves_an_input_without_a_gradient():
     )
     optest.register_kernel("masked", dtypes=["float32"])(np.multiply)
     optest.register_grad("masked", dtypes=["float32"])(lambda grad_out, mask, x: grad_out * mask)
-    assert optest.check_op("masked", "cpu_plain_float32", {"X": X, "M": X[::-1]}).share <= 1
+    with ledger.recording() as records:
+        optest.check_op("masked", "cpu_plain_float32", {"X": X, "M": X[::-1]})
+    assert [record.backward for record in records] == [False, True]
+
+
+def test_a_scope_forgets_what_was_registered_in_it_and_what_dispatch_chose():
+    for offset in 1, 2:
+        with registry.scope():
+            register = optest.register_kernel("relu", library="mine", dtypes=["float32"])
+            register(lambda x, offset=offset: x + offset)
+            optest.known_difference("relu", library="mine", cases=["*"], reason="an offset")
+            np.testing.assert_array_equal(ok.relu(X, library="mine"), X + offset)
+    mine = optest.Variant("cpu", "mine", X.dtype)
+    assert mine not in registry.variants(registry.op("relu"))
+    assert registry.known_difference("relu", mine, "any", backward=False) is None
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        """
+        import optest.adapters.xpu, optest.emulator.place, optest.frontends.registration
+        assert not registry._registered.ops and list(registry._registered.places) == ["cpu"]
+        assert registry.place("cuda_emulated") is optest.emulator.place.EMULATED
+        """,
+        'assert registry.place("cuda_emulated").emulated and registry.place("xpu").index == 0',
+        """
+        sys.modules["optest"] = None
+        metadata.entry_points = lambda group: []
+        assert "no package has registered" in registry.place("xpu").missing()
+        """,
+        """
+        with registry.scope():
+            inside = registry.variants(registry.op("scale"))
+        assert inside and registry.variants(registry.op("scale")) == inside
+        """,
+    ],
+    ids=["imports register nothing", "places need no import", "without optest", "first use"],
+)
+def test_in_a_new_process(importable, code):
+    imports = "import sys; from importlib import metadata; from optest_kernels.core import registry"
+    subprocess.run([sys.executable, "-c", f"{imports}\n{textwrap.dedent(code)}"], check=True)
 
 
 @pytest.fixture
@@ -92,7 +138,7 @@ def install(tmp_path, monkeypatch):
         (info / "entry_points.txt").write_text(f"[optest.kernels]\n{name} = {name}:register\n")
         (tmp_path / f"{name}.py").write_text(f"import optest\ndef register():\n    {source}")
         monkeypatch.syspath_prepend(tmp_path)
-        monkeypatch.setattr(registry, "_loaded", registry._loaded - {registry.ENTRY_POINT_GROUP})
+        registry._registered.loaded.remove(registry.ENTRY_POINT_GROUP)
 
     return install
 

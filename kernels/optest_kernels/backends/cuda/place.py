@@ -1,4 +1,4 @@
-"""The place `cuda`, registered on import. CuPy is imported only once a driver is known to exist."""
+"""The place `cuda`. CuPy is imported only once a driver is known to exist."""
 
 import ctypes
 import importlib.util
@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from ...core import registry
 from ...core.cuda_launch import Function, LaunchingPlace
 from ...core.cuda_program import Program
 from ...core.dtypes import BFLOAT16, FLOAT16, FLOATS, Array, DType, Shape
@@ -206,4 +205,3 @@ def _function(program: Program, kernel: str, device: int) -> Function:  # pragma
 
 
 CUDA = CudaPlace()
-registry.add_place(CUDA)

@@ -6,7 +6,7 @@ cuDNN's fused call has no relu6, and takes no float32 bias for 16-bit data.
 from ...backends.cuda import geometry
 from ...backends.cuda.launch import Source, address, empty
 from ...backends.cudnn import cudnn_kernel
-from ...core import differences
+from ...core import differences, registry
 from ...core.dtypes import FLOATS, Array
 from ...core.kernel import Packed
 from ..conv2d import cudnn as convolution
@@ -15,7 +15,7 @@ from .op import FusedConvPlan
 _SOURCE = Source(__file__, "cudnn_epilogue.cu")
 _EPILOGUE = _SOURCE.kernel("epilogue", geometry.with_widths(FLOATS))
 
-differences.known.append(
+registry.declare_difference(
     differences.Difference(
         "fused_conv2d",
         "cuda",
