@@ -24,4 +24,5 @@ def test_an_operator_has_its_function_reference_cases_and_benchmark(op):
     assert op.workloads
     for workload in op.workloads:
         op.with_defaults(op.parse_attributes(workload.case.attrs))
-        assert set(workload.case.inputs) <= set(op.inputs)
+        slots = workload.case.inputs
+        assert set(slots) <= set(op.with_input_count(len(slots)).inputs)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # operators are found at run time, where editors and type che
     from .ops.relu.op import *
     from .ops.scale.op import *
     from .ops.softmax.op import *
+    from .ops.sum.op import *
 else:
     _operators = _ops.public_names()
     globals().update(_operators)

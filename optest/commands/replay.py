@@ -45,7 +45,7 @@ def _operator_check(case: SavedCase, options: argparse.Namespace) -> partial[Res
     if options.kernel or options.reference:
         raise ValueError(f"this case runs the registered {case.op}; drop --kernel and --reference")
     try:
-        op = registry.op(str(case.op))
+        op = registry.op(str(case.op)).with_input_count(len(case.inputs))
         variant = as_variant(op, str(case.variant))
     except ValueError as error:
         raise ValueError(f"{error}. Add --load FILE for the file that registers it") from None

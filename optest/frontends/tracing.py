@@ -143,7 +143,8 @@ def trace(*, memory_limit: int = DEFAULT_MEMORY_LIMIT) -> Iterator[Trace]:
 
 
 def _judge(call: TracedCall, seed: int) -> float | None:
-    trial = OperatorCall(registry.op(call.op), call.variant, call.inputs, call.attrs)
+    op = registry.op(call.op).with_input_count(len(call.inputs))
+    trial = OperatorCall(op, call.variant, call.inputs, call.attrs)
     if trial.op.reference is None:
         return None
     backward = call.grad_out is not None

@@ -40,6 +40,7 @@ CASES = {
         Case("packed_rows", {"X": (900, 16), "Y": (16,)}),
         Case("packed_planes", {"X": (1, 3, 1), "Y": (4, 3, 800)}),
     ],
+    "sum": [Case("packs_and_tail", {f"X{i}": (5003,) for i in range(4)})],
     "reduce_mean": [
         Case("split_packed_row", {"X": (2, 33000)}, {"dim": 1}),
         Case("split_row", {"X": (4501,)}),

@@ -84,6 +84,13 @@ def test_reduce_mean(peer, seed):
     np.testing.assert_allclose(ours, MEANS[peer](x, dim, keep), atol=1e-14, strict=True)
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.float64])
+def test_reduce_sum_gives_paddles_values_and_dtype(dtype):
+    x = np.array([[2**31 - 1, 2], [-1, -2]], dtype)
+    theirs = paddle_call("sum", x, 1)
+    np.testing.assert_array_equal(reference("reduce_sum", x, dim=1), theirs, strict=True)
+
+
 def test_paddle_truncates_a_mean_of_integers_too():
     x = np.array([[1, 2], [-1, -2]])
     np.testing.assert_array_equal(reference("reduce_mean", x, dim=1), paddle_call("mean", x, 1))

@@ -29,6 +29,7 @@ def operator(
     The signature is the one statement of the inputs (positional; optional if they default to
     None) and of the attributes (keyword-only, each annotated with its parser). Its body is the
     docstring, and calls go to dispatch. The function returned has the `Op` as its attribute `op`.
+    An operator whose only input is `*x` is variadic.
     """
 
     def declare(declaration: Callable[P, R]) -> Callable[P, R]:
@@ -42,6 +43,7 @@ def operator(
             outputs,
             attributes={p.name: _attribute(p) for p in parameters if p.kind is p.KEYWORD_ONLY},
             optional_inputs=frozenset(optional),
+            variadic=positional[0].kind is _Parameter.VAR_POSITIONAL,
             package=declaration.__module__.rpartition(".")[0],
             **fields,
         )
@@ -79,7 +81,7 @@ def _public_function(op: Op, positional: list[inspect.Parameter], *, backward: b
     def function(
         *arrays: Any, out: Any = None, place: Any = None, library: Any = None, **attrs: Any
     ) -> Any:
-        if len(arrays) != len(positional):
+        if len(arrays) < len(positional) or (len(arrays) > len(positional) and not op.variadic):
             named = {p.name: attrs.pop(p.name) for p in positional if p.name in attrs}
             try:
                 bound = signature.bind(*arrays, **named)
@@ -89,8 +91,18 @@ def _public_function(op: Op, positional: list[inspect.Parameter], *, backward: b
             arrays = bound.args
         preferred = dispatch.preferred_libraries(op, attrs)
         grad_out, inputs = (arrays[0], arrays[1:]) if backward else (dispatch.FORWARD, arrays)
+        if not inputs:
+            raise TypeError(f"{op.name}: it needs at least one input")
+        sized = op.with_input_count(len(inputs))
         results = dispatch.run(
-            op, inputs, attrs, grad_out, out=out, place=place, library=library, preferred=preferred
+            sized,
+            inputs,
+            attrs,
+            grad_out,
+            out=out,
+            place=place,
+            library=library,
+            preferred=preferred,
         )
         return results[0] if len(results) == 1 else results
 

@@ -3,8 +3,8 @@
 import importlib
 import importlib.util
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from typing import Any
 
 from .attributes import REQUIRED, Attribute
@@ -36,6 +36,8 @@ class Op:
     # Paddle's switches that we have in one position only; they never reach a kernel.
     fixed_flags: Mapping[str, bool] = field(default_factory=dict)
     optional_inputs: frozenset[str] = frozenset()
+    variadic: bool = False  # takes one or more inputs, in the slots X0, X1 and so on
+    sized_from: "Op | None" = None  # the registered operator, in a copy from `with_input_count`
     wrt: tuple[str, ...] | None = None  # differentiable inputs; None means the floating ones
     grad_outputs: tuple[str, ...] | None = None  # what grad_out belongs to; None means all
     dtype_attribute: str | None = None  # gives the variant's dtype, in place of the first input
@@ -65,6 +67,10 @@ class Op:
         if self.package is None or importlib.util.find_spec(path) is None:
             return None
         return getattr(importlib.import_module(path), self.name, None)
+
+    def with_input_count(self, count: int) -> "Op":
+        """A variadic operator with that many input slots, but at least one; any other as it is."""
+        return _sized(self.sized_from or self, max(count, 1)) if self.variadic else self
 
     def parse_attributes(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The given attributes in their one spelling, without defaults."""
@@ -114,3 +120,8 @@ class Op:
     @property
     def differentiable_outputs(self) -> tuple[int, ...]:
         return self.slot_positions("output", self.grad_outputs or self.outputs)
+
+
+@cache  # validated calls are remembered by the identity of their operator
+def _sized(op: Op, count: int) -> Op:
+    return replace(op, inputs=tuple(f"X{position}" for position in range(count)), sized_from=op)

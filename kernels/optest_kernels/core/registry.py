@@ -253,7 +253,7 @@ def _table(op: Op, backward: bool) -> dict[Variant, Kernel]:
 
 
 def _kernels_so_far(op: Op, backward: bool) -> dict[Variant, Kernel]:
-    declared = _declared_kernels.get((op, backward), {})
+    declared = _declared_kernels.get((op.sized_from or op, backward), {})
     return declared | _registered.kernels.get((op.name, backward), {})
 
 

@@ -39,6 +39,7 @@ class OperatorCall:
         for what, given in ("inputs", inputs), ("attrs", attrs):
             if not isinstance(given, Mapping):
                 raise TypeError(f"{op.name}: {what} must be a dict, not {type(given).__name__}")
+        op = op.with_input_count(len(inputs))
         op.slot_positions("input", list(inputs))
         needed = [slot for slot in op.inputs if slot not in op.optional_inputs]
         if absent := [slot for slot in needed if inputs.get(slot) is None]:

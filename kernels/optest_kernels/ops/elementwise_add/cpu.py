@@ -56,6 +56,10 @@ def _copy(start: int, stop: int, x: Buffer, out: Buffer) -> None:
         store(out, i, load(x, i, stop - i), stop - i)
 
 
+def copy(x: Array, out: Array) -> None:
+    _copy.run(x.size, x.size, x, cpu.streamed(out, x))
+
+
 @functools.lru_cache
 def _table_of_axes(shape: Shape, x_strides: Shape, y_strides: Shape) -> Array:
     """Innermost first, and with a last axis of size 1, so that there are always rows."""
@@ -76,7 +80,7 @@ def forward(plan: AddPlan, x: Array, y: Array, out: Array) -> None:
 def backward(plan: AddPlan, grad: Array, x: Array, y: Array, dx: Array, dy: Array) -> None:
     for strides, gradient in ((plan.x_strides, dx), (plan.y_strides, dy)):
         if gradient.size == grad.size:
-            _copy.run(grad.size, grad.size, grad, cpu.streamed(gradient, grad))
+            copy(grad, gradient)
         elif gradient.size:
             broadcast = tuple(axis for axis, stride in enumerate(strides) if not stride)
             sum_axes(grad, plan.shape, broadcast, gradient)

@@ -1,1 +1,1 @@
-"""The mean of a whole array, or along some axes."""
+"""The mean or the sum of a whole array, or along some axes."""

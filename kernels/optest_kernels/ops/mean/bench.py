@@ -1,12 +1,13 @@
-"""The mean of 16M elements: whole, and along each axis of a square, a cube and a thin matrix."""
+"""Reducing 16M elements: whole, and along each axis of a square, a cube and a thin matrix."""
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ...core.cases import Case, Workload
-from ...core.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT64, Array
+from ...core.cases import Case, Peer, Workload
+from ...core.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT64, Array, Shape
 from ...peers import onnx_call, to_torch
 
 _DTYPES = (FLOAT32, FLOAT16, BFLOAT16)
@@ -14,29 +15,39 @@ _SHAPES = ((4096, 4096), (256, 256, 256), (2**22, 4))
 
 
 def mean() -> Iterator[Workload]:
-    yield Workload(Case("16M", {"X": (2**24,)}), _PEERS, _DTYPES)
+    yield Workload(Case("16M", {"X": (2**24,)}), _peers("mean"), _DTYPES)
 
 
 def reduce_mean() -> Iterator[Workload]:
-    for shape in _SHAPES:
+    return _along_each_axis("mean", _SHAPES)
+
+
+def reduce_sum() -> Iterator[Workload]:
+    return _along_each_axis("sum", _SHAPES[:1])  # the kernels are those of reduce_mean
+
+
+def _along_each_axis(method: str, shapes: Iterable[Shape]) -> Iterator[Workload]:
+    for shape in shapes:
         for axis in range(len(shape)):
             name = f"{'x'.join(map(str, shape))}_along_{axis}"
-            yield Workload(Case(name, {"X": shape}, {"dim": axis}), _PEERS, _DTYPES)
+            yield Workload(Case(name, {"X": shape}, {"dim": axis}), _peers(method), _DTYPES)
 
 
-def _torch(x: Array, *, dim: tuple[int, ...] = (0,), **_: Any) -> Callable[[], Any]:
-    source = to_torch(x)
-    return lambda: source.mean(dim)
+def _peers(method: str) -> dict[str, Peer]:
+    peers = {"torch": _torch, "onnxruntime": _onnx, "numpy": _numpy}
+    return {name: functools.partial(peer, method) for name, peer in peers.items()}
 
 
-def _numpy(x: Array, *, dim: tuple[int, ...] = (0,), **_: Any) -> Callable[[], Any]:
+def _torch(method: str, x: Array, *, dim: Shape = (0,), **_: Any) -> Callable[[], Any]:
+    return functools.partial(getattr(to_torch(x), method), dim)
+
+
+def _numpy(method: str, x: Array, *, dim: Shape = (0,), **_: Any) -> Callable[[], Any]:
     if x.dtype != FLOAT32:
         raise NotImplementedError("NumPy has no vector loops for 16-bit floats")
-    return lambda: x.mean(dim)
+    return functools.partial(getattr(x, method), dim)
 
 
-def _onnx(x: Array, *, dim: tuple[int, ...] = (0,), **_: Any) -> Callable[[], Any]:
-    return onnx_call("ReduceMean", [x], constants=[np.array(dim, INT64)], attrs={"keepdims": 0})
-
-
-_PEERS = {"torch": _torch, "onnxruntime": _onnx, "numpy": _numpy}
+def _onnx(method: str, x: Array, *, dim: Shape = (0,), **_: Any) -> Callable[[], Any]:
+    axes = np.array(dim, INT64)
+    return onnx_call(f"Reduce{method.title()}", [x], constants=[axes], attrs={"keepdims": 0})

@@ -1,4 +1,4 @@
-"""The conformance cases of mean and reduce_mean."""
+"""The conformance cases of mean, reduce_mean and reduce_sum."""
 
 from collections.abc import Iterator
 from math import inf, nan
@@ -54,6 +54,30 @@ def reduce_mean() -> Iterator[Case]:
         yield Case(name, x, {"dim": axis}, (FLOAT32,), grad=False, expect=one, large=True)
     x, rows = {"X": _late_rows}, {"Out": [0] * 32 + [33]}
     yield Case("huge", x, {"dim": 1}, (FLOAT16,), grad=False, expect=rows, huge=True)
+
+
+def reduce_sum() -> Iterator[Case]:
+    def known(name: str, x: list[float], out: float, dtypes: tuple[DType, ...] | None) -> Case:
+        return Case(name, {"X": values(x)}, {}, dtypes, grad=False, expect={"Out": out})
+
+    # The cases of reduce_mean cover the other paths through the kernels that the two share.
+    for name in ("middle_axis", "last_axis", "all_axes", "scalar", "empty_batch"):
+        shape, attrs = _REDUCTIONS[name]
+        yield Case(name, {"X": shape}, attrs, probed=name == "middle_axis")
+    ones = {"X": full((_PAST_HALVES, 2), 1)}
+    yield Case("long_columns", ones, expect={"Out": _PAST_HALVES}, expect_grads={"X": 1})
+    ones, total = {"X": full((_PAST_FLOAT32,), 1)}, {"Out": _PAST_FLOAT32}
+    yield Case("longest_sum", ones, {}, (FLOAT32,), grad=False, expect=total, large=True)
+    yield known("nothing", [], 0, None)
+    yield known("nan", [1, nan, 2], nan, FLOATS)
+    yield known("both_infinities", [inf, -inf], nan, FLOATS)
+    for dtype in FLOATS:
+        largest = float(ml_dtypes.finfo(dtype).max)
+        yield known(f"overflows_{dtype}", [largest, largest], inf, (dtype,))
+        yield known(f"returns_to_{dtype}_limit", [largest, largest, -largest], largest, (dtype,))
+    yield known("beyond_int32", [-(2**31)] * 3, -3 * 2**31, _INTEGERS)
+    yield known("wraps", [2**63 - 1] * 5, 2**63 - 5, (INT64,))
+    yield known("wraps_downwards", [-(2**63), -1], 2**63 - 1, (INT64,))
 
 
 def _known_answers(attrs: dict[str, Any]) -> Iterator[Case]:

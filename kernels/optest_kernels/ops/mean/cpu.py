@@ -1,4 +1,4 @@
-"""mean and reduce_mean on the CPU."""
+"""mean, reduce_mean and reduce_sum on the CPU."""
 
 from ...backends.cpu.spreads import spread_axes
 from ...backends.cpu.sums import sum_axes
@@ -10,14 +10,16 @@ from .op import DTYPES, MeanPlan
 
 @registry.kernel("mean", dtypes=DTYPES)
 @registry.kernel("reduce_mean", dtypes=DTYPES)
+@registry.kernel("reduce_sum", dtypes=DTYPES)
 def forward(plan: MeanPlan, x: Array, out: Array) -> None:
     if is_floating(x.dtype):
-        sum_axes(x, x.shape, plan.axes, out, plan.count)
+        sum_axes(x, x.shape, plan.axes, out, plan.divisor)
     else:
         cpu_integers.mean(plan, x, out)
 
 
 @registry.kernel("mean", dtypes=FLOATS, backward=True)
 @registry.kernel("reduce_mean", dtypes=FLOATS, backward=True)
+@registry.kernel("reduce_sum", dtypes=FLOATS, backward=True)
 def backward(plan: MeanPlan, grad_out: Array, x: Array, grad_x: Array) -> None:
-    spread_axes(grad_out, x.shape, plan.axes, grad_x, plan.count)
+    spread_axes(grad_out, x.shape, plan.axes, grad_x, plan.divisor)

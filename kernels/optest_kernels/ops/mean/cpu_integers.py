@@ -1,4 +1,4 @@
-"""Exact means of integers: the upper and lower 32 bits of the terms are summed apart."""
+"""Exact sums and means of integers: the upper and lower 32 bits of the terms are summed apart."""
 
 import numpy as np
 
@@ -17,11 +17,12 @@ _MOST_TERMS = 2**32 - 1  # beyond this a sum of 32-bit halves could pass 64 bits
 def mean(plan: MeanPlan, x: Array, out: Array) -> None:
     if plan.count > _MOST_TERMS:
         raise UnsupportedError(
-            f"a mean of integers takes fewer than 2**32 terms on the CPU; this one has {plan.count}"
+            f"a sum of integers takes fewer than 2**32 terms on the CPU; this one has {plan.count}"
         )
     kept, reduced, groups, width, terms = walk_of(x.shape, plan.axes)
     sums = cpu.Scratch(2 * _TILE, INT64)
-    _means.run(groups * -(-width // _TILE), x.size, x, out, kept, reduced, width, terms, sums)
+    tiles = groups * -(-width // _TILE)
+    _means.run(tiles, x.size, x, out, kept, reduced, width, terms, plan.divisor, sums)
 
 
 @cpu.kernel
@@ -34,6 +35,7 @@ def _means(
     reduced: Buffer,
     width: int,
     count: int,
+    divisor: int,
     sums: Buffer,
 ) -> None:
     highs, lows = sums, sums + _TILE
@@ -54,7 +56,7 @@ def _means(
                     highs[i], lows[i] = _add_row(base + offset + i, 1, highs[i], lows[i])
                 term += 1
         for i in range(columns):
-            out[group * width + tile * _TILE + i] = _quotient(highs[i], lows[i], count)
+            out[group * width + tile * _TILE + i] = _quotient(highs[i], lows[i], divisor)
 
 
 @cpu.helper

@@ -1,4 +1,4 @@
-// The mean of integers, and the gradient. The mean of floats is the shared sum, divided.
+// The mean or sum of integers, and the gradient. Floats go through the shared sum.
 #include "reduce.cuh"
 
 // A 128-bit two's complement sum, which no array can overflow.
@@ -12,8 +12,9 @@ struct ExactSum {
     return {sum, high + other.high + (sum < low)};
   }
 
-  // The truncated quotient, which fits 64 bits because it is a mean.
+  // The truncated quotient, which fits 64 bits if it is a mean. A plain sum wraps.
   DEVICE i64 over(u64 count) const {
+    if (count == 1) return i64(low);
     const bool negative = high >> 63;
     const ExactSum size = negative ? ExactSum{~low, ~high} + of(1) : *this;
     u64 remainder = size.high, quotient = size.low;
@@ -32,10 +33,10 @@ struct ExactSum {
   }
 };
 
-template <typename T> struct IntegerMeanJob {
+template <typename T, typename Out> struct IntegerMeanJob {
   using State = ExactSum;
   const T* x;
-  T* out;
+  Out* out;
   i64 count;
 
   DEVICE State start(i64) const { return {}; }
@@ -45,13 +46,13 @@ template <typename T> struct IntegerMeanJob {
     EACH (lane, Width) sums[lane] = sums[lane] + ExactSum::of(pack[lane]);
   }
 
-  DEVICE void finish(i64 line, State sum) const { out[line] = T(sum.over(count)); }
+  DEVICE void finish(i64 line, State sum) const { out[line] = Out(sum.over(count)); }
 };
 
-template <typename T, int Width>
+template <typename T, typename Out, int Width>
 __global__ void __launch_bounds__(kBlock, kResidentTeamBlocks)
-    integer_mean(const T* __restrict__ x, T* __restrict__ out, i64 count, REDUCTION_PARAMETERS) {
-  reduce<Width>(IntegerMeanJob<T>{x, out, count}, REDUCTION_ARGUMENTS);
+    integer_mean(const T* __restrict__ x, Out* __restrict__ out, i64 count, REDUCTION_PARAMETERS) {
+  reduce<Width>(IntegerMeanJob<T, Out>{x, out, count}, REDUCTION_ARGUMENTS);
 }
 
 // `packs` leads from each pack of dx into dy, which is `dense` if the innermost axis was kept.

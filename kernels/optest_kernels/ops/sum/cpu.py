@@ -1,0 +1,28 @@
+"""sum on the CPU."""
+
+from ...backends import cpu
+from ...core import registry
+from ...core.dtypes import FLOATS, INT32, INT64, Array
+from ...core.op import Plan
+from ..elementwise_add import cpu as addition
+from .chain import add_up
+
+_BLOCK = 2**17  # elements for each thread: their float32 partial sums stay in a 1 MiB L2 cache
+
+
+@registry.kernel("sum", dtypes=(*FLOATS, INT32, INT64))
+def forward(plan: Plan, *arrays: Array) -> None:
+    *terms, out = (array.reshape(-1) for array in arrays)
+    if len(terms) == 1:
+        addition.copy(terms[0], out)
+        return
+    place, step = registry.place("cpu"), _BLOCK * cpu.thread_count(out.size)
+    for start in range(0, out.size, step):
+        block = slice(start, start + step)
+        add_up(place, addition.forward, [term[block] for term in terms], out[block])
+
+
+@registry.kernel("sum", dtypes=FLOATS, backward=True)
+def backward(plan: Plan, grad: Array, *terms_and_gradients: Array) -> None:
+    for gradient in terms_and_gradients[len(terms_and_gradients) // 2 :]:
+        addition.copy(grad, gradient)
