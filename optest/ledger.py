@@ -1,13 +1,13 @@
 """What really ran. A pass, the matrix and --optest-require all rest on these records."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
 class Record:
-    """One check that reached a kernel and came to a verdict."""
+    """One check that reached a kernel."""
 
     place: str
     library: str | None = None  # library, dtype and op are None for a plain function
@@ -24,25 +24,51 @@ class Record:
     declared: tuple[str, ...] = ()  # contract keywords that loosen nothing, such as layout
 
 
-_open_ledgers: list[list[Record]] = []  # shared between threads, since a test may start some
+@dataclass(eq=False)
+class _Ledger:
+    records: list[Record]
+    alone: bool
+    watch: Callable[[Record], None] | None
+
+
+# The `recording` blocks that are open, outermost first. This is no context variable, because a test
+# may make its checks in threads of its own, which would not inherit one.
+_open: list[_Ledger] = []
 
 
 def begin(entry: Record) -> None:
     """Say that a check is about to call its kernel, which may never return."""
+    for ledger in _listening():
+        if ledger.watch:
+            ledger.watch(replace(entry, passed=False))
 
 
 def record(entry: Record) -> None:
-    for ledger in _open_ledgers:
-        ledger.append(entry)
+    for ledger in _listening():
+        ledger.records.append(entry)
+        if ledger.watch:
+            ledger.watch(entry)
 
 
 @contextmanager
-def recording(*, alone: bool = False) -> Iterator[list[Record]]:
-    """Collect the records made inside; `alone` keeps them from the ledgers already open."""
-    ledger: list[Record] = []
-    outer = _open_ledgers[:]
-    _open_ledgers[:] = [ledger] if alone else [*outer, ledger]
+def recording(
+    *, alone: bool = False, watch: Callable[[Record], None] | None = None
+) -> Iterator[list[Record]]:
+    """Collect the records made inside; `alone` keeps them from the ledgers already open.
+
+    `watch` is told at once how the latest check stands: failed when it begins, since that is the
+    truth if nothing more is heard of it, and then as it is recorded.
+    """
+    ledger = _Ledger([], alone, watch)
+    _open.append(ledger)
     try:
-        yield ledger
+        yield ledger.records
     finally:
-        _open_ledgers[:] = outer
+        _open.remove(ledger)
+
+
+def _listening() -> Iterator[_Ledger]:
+    for ledger in _open[::-1]:
+        yield ledger
+        if ledger.alone:
+            return

@@ -14,6 +14,11 @@ def run(options: argparse.Namespace) -> int:
         (item for report in reports for item in report.items),
         {cell for report in reports for cell in report.registered},
     )
+    matrix.incomplete = [
+        f"{path}: {report.incomplete}"
+        for path, report in zip(options.files, reports, strict=True)
+        if report.incomplete
+    ]
     devices = {f"{place}: {text}" for report in reports for place, text in report.devices.items()}
     if devices:
         matrix.notes["Devices"] = sorted(devices)

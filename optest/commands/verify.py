@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,9 @@ from optest import conformance
 from optest.frontends.operators.selection import registered_variants
 from optest_kernels.core import registry
 
-_SWITCHES = ("-x", "-q", "-v", "-s")  # the common pytest options that take no value
+from .progress import ProgressBar
+
+_SWITCHES = ("-x", "-q", "-v", "-vv", "-s")  # the common pytest options that take no value
 
 
 def run(options: argparse.Namespace) -> int:
@@ -23,16 +26,20 @@ def run(options: argparse.Namespace) -> int:
     suite = Path(conformance.__file__)
     # The user's pytest settings and conftest files belong to their tests, not to this suite.
     isolated = ["-c", os.devnull, f"--rootdir={suite.parent}", "--noconftest", "-pno:cacheprovider"]
+    is_verbose = any(re.fullmatch(r"-[xs]*v[vxs]*|--verbose", word) for word in pytest_options)
+    display = [] if is_verbose else ["-q", "-oconsole_output_style=classic"]
     return pytest.main(
         [
             str(suite),
             *isolated,
-            *("-poptest.plugin", "--import-mode=importlib", "--optest-verify", "-q", "--tb=short"),
+            *("-poptest.plugin", "--import-mode=importlib", "--optest-verify", "--tb=short"),
+            *display,
             "-Wignore::pytest.PytestAssertRewriteWarning",  # this command has imported the plugin
             *(f"--optest-op={name}" for name in dict.fromkeys(names)),
             *(f"--optest-load={source}" for source in options.load),
             *pytest_options,
-        ]
+        ],
+        plugins=[] if is_verbose else [ProgressBar()],
     )
 
 

@@ -1,6 +1,7 @@
 """The pytest plugin. It imports only pytest until a test of ours is collected."""
 
 import argparse
+import functools
 import sys
 from collections.abc import Generator
 from pathlib import Path
@@ -18,6 +19,7 @@ _MARKERS = {
     "dtype": "float64 float32 float16 bfloat16 bool"
     " int8 int16 int32 int64 uint8 uint16 uint32 uint64",
 }
+COLLECTOR = "optest-collector"
 _RECORDS = pytest.StashKey[list[ledger.Record]]()
 
 
@@ -41,6 +43,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--optest-load", action="append", default=[], help=argparse.SUPPRESS)
 
 
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A conftest.py that fails or crashes must not leave the last run's report standing."""
+    options = early_config.known_args_namespace
+    if options.optest_report:
+        from .report_file import ReportFile
+
+        ReportFile.claim(early_config, options)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     for kind, names in _MARKERS.items():
         for name in names.split():
@@ -48,7 +59,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "optest: a test of one variant; optest adds this itself")
     from .collector import Collector
 
-    config.pluginmanager.register(Collector(config), "optest-collector")
+    config.pluginmanager.register(Collector(config), COLLECTOR)
     config.pluginmanager.register(GpuFaults(), "optest-gpu-faults")
 
 
@@ -84,7 +95,9 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
     test = rerun.RunningTest(
         name, option.optest_seed, _rerun_command(item), option.optest_isolate, option.optest_vary
     )
-    with ledger.recording(alone=True) as item.stash[_RECORDS], rerun.running(test):
+    collector: Any = item.config.pluginmanager.get_plugin(COLLECTOR)
+    watch = functools.partial(collector.watch, item.nodeid)
+    with ledger.recording(alone=True, watch=watch) as item.stash[_RECORDS], rerun.running(test):
         return (yield)
 
 

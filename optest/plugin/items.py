@@ -18,6 +18,8 @@ from optest_kernels.core.kernel import Variant
 
 from .collector import COLLECTED_OPS
 
+_PLACE_IS_MISSING = pytest.StashKey[bool]()
+
 
 def expand(collector: Any, report: pytest.CollectReport) -> pytest.CollectReport:
     """Replace each test of an OpTest class with one per variant; a bad class is an error."""
@@ -59,6 +61,7 @@ def mark(item: pytest.Item) -> None:
 def set_up(item: pytest.Item) -> None:
     op, variant, _ = _subject(item)
     if reason := registry.why_unavailable(registry.op(op), variant):
+        item.stash[_PLACE_IS_MISSING] = reason == registry.place(variant.place).missing()
         pytest.skip(reason)
     if worker := getattr(item.config, "workerinput", None):
         _share_cores(worker["workercount"])
@@ -72,6 +75,7 @@ def describe(item: pytest.Item, records: Sequence[Record]) -> dict[str, Any]:
     if item.get_closest_marker("optest"):
         op, (place, library, dtype), _ = _subject(item)
         facts["cell"] = [op, place, library, dtype.name]
+        facts["place_is_missing"] = item.stash.get(_PLACE_IS_MISSING, False)
     return facts
 
 

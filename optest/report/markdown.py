@@ -11,6 +11,8 @@ _MARKUP = re.compile(r"[\\`*\[\]|~$#!@]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=/
 
 def render(matrix: Matrix) -> str:
     lines = ["## optest", ""]
+    for why in matrix.incomplete:
+        lines += [f"**This report is incomplete:** {_plain(why)}", ""]
     for header, rows in matrix.tables():
         cells = [[*labels, *(str(v or "-") for v in verdicts)] for labels, verdicts in rows]
         lines += [*table(header, cells), ""]

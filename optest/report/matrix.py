@@ -10,7 +10,10 @@ from optest.ledger import Record
 from .model import Cell, Item
 
 FUNCTIONS = "(functions)"  # the row of plain check() and check_grad() calls
-LEGEND = "N%: the largest share of the derived bound used; +grad: gradients too; *: loosened"
+LEGEND = (
+    "N%: the largest share of the derived bound used; +grad: gradients too;"
+    " *: loosened, or not fully probed"
+)
 _FLOATS = ("float64", "float32", "float16", "bfloat16")
 _LISTED = 12  # lines in one note; the JSON report has them all
 _LONGEST_LINE = 300
@@ -28,7 +31,7 @@ class Verdict:
         if "xfailed" in self.outcomes or not all(check.passed for check in self.checks):
             return "known"
         if self.checks:
-            return "pass"
+            return "pass" if any(check.compared for check in self.checks) else "no value"
         return "skip" if "skipped" in self.outcomes else "no check" if self.outcomes else "not run"
 
     def __str__(self) -> str:
@@ -40,7 +43,8 @@ class Verdict:
         shares = [check.share for check in passed if check.share is not None]
         text = f"pass {max(shares):.0%}" if shares else "pass"
         text += " +grad" if any(check.backward for check in passed) else ""
-        return text + ("*" if any(check.loosened for check in passed) else "")
+        weakened = any(check.loosened or check.refused or check.left_out for check in passed)
+        return text + "*" * weakened
 
 
 class Table(NamedTuple):
@@ -52,27 +56,35 @@ class Table(NamedTuple):
 class Matrix:
     verdicts: dict[Cell, Verdict]
     notes: dict[str, list[str]]  # by heading
+    incomplete: list[str] = field(default_factory=list)  # why, for each run that did not finish
 
     @classmethod
     def of(cls, items: Iterable[Item], registered: Iterable[Cell] = ()) -> "Matrix":
         verdicts = defaultdict(Verdict, {cell: Verdict() for cell in registered})
         items = list(items)
+        checks = [(_cell_of(check), check) for item in items for check in item.checks]
+        for cell, check in checks:
+            verdicts[cell].checks.append(check)
         for item in items:
-            for check in item.checks:
-                verdicts[_cell_of(check)].checks.append(check)
             for cell in _cells_of(item):
                 verdicts[cell].outcomes.add(item.outcome)
         idle = {cell for cell, verdict in verdicts.items() if not verdict.checks}
         notes = {
             "Failed": _listed(_failures(items)),
             "Known differences": _grouped(_reasons(items, "xfailed")),
-            "Loosened checks": _grouped(
-                (text, _cell_of(c)) for item in items for c in item.checks for text in c.loosened
+            "Loosened checks": _grouped((text, cell) for cell, c in checks for text in c.loosened),
+            "Probes that the kernel refused": _probes((cell, c.refused) for cell, c in checks),
+            "Probes that were left out": _probes((cell, c.left_out) for cell, c in checks),
+            "Empty results": _grouped(
+                ("a check compared no value", cell) for cell, c in checks if not c.compared
+            ),
+            "Declared contracts": _grouped(
+                (text, cell) for cell, c in checks for text in c.declared
             ),
             "Skipped": _listed(_grouped(_reasons(items, "skipped"))),
             "Variants that no job ran": _by_variant(idle & set(registered)),
         }
-        if not any(item.checks for item in items):
+        if not checks:
             notes["No check ran"] = ["nothing above says that any kernel is right"]
         return cls(dict(verdicts), {heading: lines for heading, lines in notes.items() if lines})
 
@@ -112,7 +124,21 @@ def _cells_of(item: Item) -> set[Cell]:
 
 def _failures(items: list[Item]) -> list[str]:
     failed = [item for item in items if item.outcome == "failed"]
-    return [f"{item.id}: {_first_line(item.reason)}" for item in failed]
+    return [f"{item.id}: {_cause(item)}" for item in failed]
+
+
+def _cause(item: Item) -> str:
+    """The item's error, and its last check's reason where that adds something."""
+    error = _first_line(item.reason)
+    reason = item.checks[-1].reason[:_LONGEST_LINE] if item.checks else ""
+    return error if reason in error else f"{error} ({reason})"
+
+
+def _probes(entries: Iterable[tuple[Cell, tuple[str, ...]]]) -> list[str]:
+    names: dict[Cell, set[str]] = defaultdict(set)
+    for cell, probes in entries:
+        names[cell].update(probes)
+    return _grouped((", ".join(sorted(names[cell])), cell) for cell in names if names[cell])
 
 
 def _reasons(items: list[Item], outcome: str) -> Iterator[tuple[str, Cell]]:

@@ -43,3 +43,4 @@ class Report:
     environment: dict[str, str] = field(default_factory=dict)
     devices: dict[str, str] = field(default_factory=dict)  # by place, for those that ran
     seed: int = 0
+    incomplete: str | None = None  # why the run did not reach its end

@@ -1,6 +1,7 @@
 """The JSON report. docs/ci.md describes the format."""
 
 import dataclasses
+import functools
 import json
 import math
 import platform
@@ -17,6 +18,11 @@ FORMAT = "optest-report"
 VERSION = 1
 LARGEST_FILE = 256 * 2**20  # bytes; about half a million items
 _PACKAGES = {"optest", "numpy", "ml_dtypes", "numba", "pytest", "onednn-cpu-gomp", "torch", "jax"}
+# Fields of a check that are written only where they differ from these.
+_UNREMARKABLE = {"refused": (), "left_out": (), "declared": (), "compared": True, "reason": ""}
+# An incomplete report also holds a failed item of this id, so that it is not green to a script or
+# an older optest that looks only at outcomes.
+_RUN = "(the run)"
 
 T = TypeVar("T")
 
@@ -25,35 +31,30 @@ def require_replaceable(path: Path) -> None:
     """Refuse, before any test runs, a path where the report would destroy something else."""
     if path.is_dir():
         raise ValueError(f"{path} is a folder; name a file")
-    if path.suffix in (".py", ".toml", ".ini", ".cfg") and path.exists():
-        raise ValueError(f"{path} is a source file, and the report would overwrite it")
+    if path.exists() and not (path.is_file() and _holds_a_report_or_nothing(path)):
+        raise ValueError(f"{path} is not an optest report, and would be lost; name another file")
     path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def write(report: Report, path: Path) -> None:
+    items = sorted(report.items, key=lambda item: item.id)
+    if report.incomplete:
+        items.insert(0, Item(_RUN, outcome="failed", reason=f"incomplete: {report.incomplete}"))
     document = {
         "format": FORMAT,
         "version": VERSION,
+        **({"incomplete": report.incomplete} if report.incomplete else {}),
         "seed": report.seed,
         "environment": report.environment or _environment(),
         "devices": report.devices,
         "registered": [cell._asdict() for cell in sorted(report.registered)],
-        "items": [_item_fields(item) for item in sorted(report.items, key=lambda item: item.id)],
+        "items": [_item_fields(item) for item in items],
     }
     write_atomically(path, json.dumps(document, indent=1, allow_nan=False).encode())
 
 
 def read(path: Path) -> Report:
-    with path.open("rb") as file:
-        content = file.read(LARGEST_FILE + 1)
-    if len(content) > LARGEST_FILE:
-        raise ValueError(f"{path} is too large: the limit for a report is {LARGEST_FILE >> 20} MiB")
-    try:
-        document = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is damaged, or is not JSON: {error}") from None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise ValueError(f"{path} is not an optest report; write one with --optest-report=FILE")
+    document = _document(path)
     version = document.get("version")
     if isinstance(version, int) and version > VERSION:
         raise ValueError(
@@ -66,6 +67,28 @@ def read(path: Path) -> Report:
         raise ValueError(f"{path} is damaged: {error}") from None
 
 
+def _document(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        content = file.read(LARGEST_FILE + 1)
+    if len(content) > LARGEST_FILE:
+        raise ValueError(f"{path} is too large: the limit for a report is {LARGEST_FILE >> 20} MiB")
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is damaged, or is not JSON: {error}") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(f"{path} is not an optest report; write one with --optest-report=FILE")
+    return document
+
+
+def _holds_a_report_or_nothing(path: Path) -> bool:
+    try:
+        return path.stat().st_size == 0 or bool(_document(path))
+    except ValueError:
+        return False
+
+
+@functools.cache
 def _environment() -> dict[str, str]:
     installed = {each.name: each.version for each in metadata.distributions()}
     versions = {name: installed[name] for name in sorted(_PACKAGES & set(installed))}
@@ -82,8 +105,13 @@ def _item_fields(item: Item) -> dict[str, Any]:
         "reason": item.reason,
         "share": _finite(item.share),
         "loosened": item.loosened,
-        "checks": [dataclasses.asdict(c) | {"share": _finite(c.share)} for c in item.checks],
+        "checks": [_check_fields(check) for check in item.checks],
     }
+
+
+def _check_fields(check: Record) -> dict[str, Any]:
+    fields = dataclasses.asdict(check) | {"share": _finite(check.share)}
+    return {name: value for name, value in fields.items() if _UNREMARKABLE.get(name, ...) != value}
 
 
 def _finite(share: float | None) -> float | None:
@@ -93,12 +121,15 @@ def _finite(share: float | None) -> float | None:
 def _report(document: dict[str, Any]) -> Report:
     if _field(document, "version", int) != VERSION:
         raise TypeError(f"there is no format version {document['version']}")
+    incomplete = _optional(document, "incomplete", str)
+    items = map(_item, _field(document, "items", list))
     return Report(
-        [_item(fields) for fields in _field(document, "items", list)],
+        [item for item in items if not (incomplete and item.id == _RUN)],
         {_cell(fields) for fields in _field(document, "registered", list)},
         {key: str(value) for key, value in _field(document, "environment", dict).items()},
         {key: str(value) for key, value in _field(document, "devices", dict).items()},
         _field(document, "seed", int),
+        incomplete,
     )
 
 
@@ -132,7 +163,16 @@ def _check(fields: Any) -> Record:
         passed=_field(fields, "passed", bool),
         share=share,
         loosened=tuple(map(str, _field(fields, "loosened", list))),
+        refused=_names(fields, "refused"),
+        compared=_optional(fields, "compared", bool) is not False,
+        reason=_optional(fields, "reason", str) or "",
+        left_out=_names(fields, "left_out"),
+        declared=_names(fields, "declared"),
     )
+
+
+def _names(fields: Any, name: str) -> tuple[str, ...]:
+    return tuple(map(str, _optional(fields, name, list) or ()))
 
 
 def _field(fields: Any, name: str, kind: type[T]) -> T:

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from .matrix import LEGEND, Matrix, Verdict, printable
 
-_STYLES = {"pass": "green", "FAIL": "bold red", "known": "yellow"}
+_STYLES = {"pass": "green", "FAIL": "bold red", "known": "yellow", "no value": "yellow"}
 _WIDEST_TABLE = 200  # columns; a long row is better than a verdict cut short
 
 
@@ -17,6 +17,10 @@ def render(matrix: Matrix, *, width: int, color: bool) -> str:
     console = Console(
         file=output, width=max(width, _WIDEST_TABLE), force_terminal=color, no_color=not color
     )
+    for why in matrix.incomplete:
+        console.print(
+            Text(f"This report is incomplete: {printable(why)}", "bold red"), soft_wrap=True
+        )
     for header, rows in matrix.tables():
         table = Table(box=None, pad_edge=False)
         for name in header:
@@ -24,7 +28,8 @@ def render(matrix: Matrix, *, width: int, color: bool) -> str:
         for labels, verdicts in rows:
             table.add_row(*(Text(printable(label)) for label in labels), *map(_cell, verdicts))
         console.print(table, "")
-    console.print(Text(LEGEND, "dim"))
+    if matrix.verdicts:
+        console.print(Text(LEGEND, "dim"))
     for heading, lines in matrix.notes.items():
         console.print(Text(f"{heading}:", "bold"))
         for line in lines:

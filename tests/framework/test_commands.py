@@ -3,6 +3,7 @@
 import re
 import shlex
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -63,6 +64,50 @@ def test_verify_fails_for_an_operator_that_it_could_not_check(optest_command):
     result = optest_command("verify", "log", "--load", "my kernels.py")
     assert result.ret == 1
     result.stdout.fnmatch_lines(["*refuses normal inputs*", "optest verify: no check ran on log"])
+
+
+@pytest.fixture
+def verify(pytester, scratch_registry, monkeypatch, capsys):
+    """Runs `optest verify twice`, which has a kernel here and one on a place that is missing."""
+
+    class Absent(optest.Place):
+        name = "absent"
+
+        def missing(self):
+            return "install the driver"
+
+    optest.register_place(Absent())
+    optest.register_op("twice", inputs=["X"], outputs=["Out"], reference=lambda x: 2 * x)
+    for place in "cpu", "absent":
+        optest.register_kernel("twice", place=place, dtypes=["float32"])(lambda x: x + x)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    return lambda *options: (main(["verify", "twice", *options]), capsys.readouterr().out)
+
+
+def test_verify_gives_a_missing_place_one_line_but_the_report_keeps_its_skips(verify):
+    status, text = verify("--optest-report=r.json")
+    assert status == 0
+    assert [line for line in text.splitlines() if "absent" in line] == [
+        "  absent: install the driver"
+    ]
+    assert re.search(r"^1 passed in", text, re.M)
+    assert not re.search(r"^[.s]|\x1b", text, re.M)
+    assert '"reason": "install the driver"' in Path("r.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("option", "status"), [("-v", 0), ("-mfloat32", 0), ("--optest-require=absent", 1)]
+)
+def test_verify_keeps_the_skips_on_request(verify, option, status):
+    found, text = verify(option)
+    assert found == status
+    assert re.search(r"twice +absent +plain +skip", text)
+
+
+def test_verify_shows_a_progress_bar_on_a_terminal(verify, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    assert re.search(r"━.*100%.*twice.*= optest =", verify()[1], re.S)
 
 
 @pytest.mark.parametrize(

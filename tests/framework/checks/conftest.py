@@ -4,5 +4,6 @@ from optest import ledger
 
 
 @pytest.fixture(autouse=True)
-def _toy_kernels_stay_out_of_the_matrix(monkeypatch):
-    monkeypatch.setattr(ledger, "_open_ledgers", [])
+def _toy_kernels_stay_out_of_the_matrix():
+    with ledger.recording(alone=True):
+        yield

@@ -8,7 +8,7 @@ import optest.conformance
 # pytester forgets modules that an inner run imports first, so these are imported here.
 import optest.frontends.op_test
 import optest.plugin.items
-import optest.report.storage
+import optest.plugin.report_file
 import optest.report.terminal  # noqa: F401
 
 

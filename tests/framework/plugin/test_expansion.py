@@ -165,7 +165,7 @@ def test_variants_parametrizes_a_function_with_the_same_markers(run):
         @optest.variants("toy")
         def test_it(variant):
             x = np.linspace(-1, 1, 7).astype(variant.dtype)
-            assert optest.check_op("toy", variant, {"X": x}).share <= 1
+            assert "strided" in optest.check_op("toy", variant, {"X": x}).probes
     """
     result = run(source, "-m", "float32 and not onednn")
     assert result.by_name == {"test_it[cpu_plain_float32]": "passed"}

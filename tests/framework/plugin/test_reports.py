@@ -51,7 +51,8 @@ def test_the_report_holds_outcome_reason_share_and_loosened_contract(run, pytest
     items = {item["variant"]: item for item in report["items"]}
     assert report["version"] == 1
     assert items["cpu_loose_float32"]["loosened"] == ["slack=2 (table lookup)"]
-    assert 0 <= items["cpu_plain_float16"]["share"] <= 1
+    (check,) = items["cpu_plain_float32"]["checks"]
+    assert items["cpu_plain_float32"]["share"] == check["share"] > 0
     assert items["cuda_cudnn_float32"]["outcome"] == "skipped"
     assert "no forward kernel" in items["cuda_cudnn_float32"]["reason"]
 
@@ -64,12 +65,28 @@ def test_a_file_that_cannot_be_collected_is_in_the_report(run, pytester, capsys)
     assert "test_broken.py: could not be collected: ModuleNotFoundError" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("target", [".", "test_it.py"])
-def test_a_report_never_replaces_a_folder_or_a_test(run, pytester, target):
-    run(SOURCE, "--collect-only")
-    result = pytester.runpytest("-poptest.plugin", "--optest-report", target)
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("notes.md", "# Notes"),
+        ("data.json", '{"runs": [{"format": "optest-report"}]}'),
+        (".", None),
+    ],
+)
+def test_a_report_replaces_nothing_but_a_report(run, pytester, name, content):
+    if content:
+        Path(name).write_text(content)
+    result = pytester.runpytest("-poptest.plugin", f"--optest-report={name}")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
-    assert "class TestIt" in (pytester.path / "test_it.py").read_text()
+    assert "name a" in result.stderr.str()
+    assert content is None or Path(name).read_text() == content
+
+
+@pytest.mark.parametrize("content", ["", VERSION_1.read_text()], ids=["empty", "report"])
+def test_a_report_replaces_an_older_one_or_an_empty_file(run, content):
+    Path("r.json").write_text(content)
+    assert run(SOURCE, "-k", "TestGpu", "--optest-report=r.json").ret == 0
+    assert {item.outcome for item in storage.read(Path("r.json")).items} == {"skipped"}
 
 
 def test_merging_shows_what_no_job_ran_and_a_failure_wins(run, capsys):
