@@ -21,10 +21,16 @@ if TYPE_CHECKING:
         register_place,
     )
     from .frontends.tracing import trace
+    from .model.wrappers import Fixed, Indices, InOut, Offsets, OneOf
     from .running.autograd import autograd
     from .running.bridge import numpy_reference
 
 __all__ = [
+    "Fixed",
+    "InOut",
+    "Indices",
+    "Offsets",
+    "OneOf",
     "OpTest",
     "Place",
     "RawKernel",
@@ -50,6 +56,7 @@ __all__ = [
 _MODULES = {
     "optest_kernels.core.kernel": "Variant",
     "optest_kernels.core.place": "Place",
+    "optest.model.wrappers": "Fixed Indices InOut Offsets OneOf",
     "optest.running.autograd": "autograd",
     "optest.running.bridge": "numpy_reference",
     "optest.adapters.support": "is_bfloat16_supported is_float16_supported",

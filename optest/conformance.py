@@ -16,7 +16,7 @@ from optest_kernels.core.kernel import Variant
 from optest_kernels.core.op import Op
 
 from . import rerun
-from .frontends.operators import checking, known_answers, pins
+from .frontends.operators import checking, pins
 from .frontends.operators.call import OperatorCall, Skipped
 from .loading import load_source
 
@@ -38,7 +38,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def test_output(op: Op, case: Case, variant: Variant) -> None:
     trial = _trial(op, case, variant, backward=False)
     if case.expect is not None:
-        known_answers.check_outputs(trial, case.expect)
+        checking.check_known_answers(trial, case.expect, backward=False)
     else:
         checking.check_outputs(trial, seed=rerun.seed(), probed=case.probed)
 
@@ -46,7 +46,7 @@ def test_output(op: Op, case: Case, variant: Variant) -> None:
 def test_grad(op: Op, case: Case, variant: Variant) -> None:
     trial = _trial(op, case, variant, backward=True)
     if case.expect_grads is not None:
-        known_answers.check_gradients(trial, case.expect_grads)
+        checking.check_known_answers(trial, case.expect_grads, backward=True)
     else:
         checking.check_gradients(trial, seed=rerun.seed(), probed=case.probed)
 

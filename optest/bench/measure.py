@@ -10,7 +10,8 @@ import ml_dtypes
 import numpy as np
 
 from optest.frontends.operators import checking
-from optest.frontends.operators.call import OperatorCall, Skipped, as_tuple, bare
+from optest.frontends.operators.call import OperatorCall, Skipped
+from optest.model.trees import as_tuple, bare
 from optest.threads import thread_count
 from optest_kernels import peers
 from optest_kernels.core import dispatch, registry

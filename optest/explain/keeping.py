@@ -1,4 +1,4 @@
-"""Saves a failing case, and adds the command that replays it to the failure."""
+"""Saves a failing case, and words the command that replays it."""
 
 import hashlib
 import os
@@ -32,39 +32,29 @@ def paused() -> Iterator[None]:
         _paused.reset(token)
 
 
-def keep_operator_case(
-    failure: AssertionError, case: SavedCase, registered: Sequence[Callable[..., Any]]
-) -> None:
+def keep(case: SavedCase, options: list[str] | None) -> str:
+    """Save the case. Returns the line that says how to replay it with these options."""
+    try:
+        path = str(_save(case))
+    except (OSError, TypeError, ValueError) as error:  # the failure matters more than its file
+        return f"The case was not saved: {error}"
+    if options is None:
+        return (
+            f"Saved: {path} (to replay it, name top-level functions with --kernel FILE:NAME and"
+            " --reference FILE:NAME)"
+        )
+    return f"Replay: {shlex.join(['optest', 'replay', path, *options])}"
+
+
+def options_loading(registered: Sequence[Callable[..., Any]]) -> list[str]:
     """`registered` are the user's functions, whose modules the replay must load first."""
     sources = dict.fromkeys(filter(None, map(_source, registered)))
-    _keep(failure, case, [word for source in sources for word in ("--load", source)])
+    return [word for source in sources for word in ("--load", source)]
 
 
-def keep_function_case(
-    failure: AssertionError,
-    case: SavedCase,
-    kernel: Callable[..., Any],
-    reference: Callable[..., Any],
-) -> None:
+def options_naming(kernel: Callable[..., Any], reference: Callable[..., Any]) -> list[str] | None:
     options = ["--kernel", _address(kernel), "--reference", _address(reference)]
-    _keep(failure, case, [word for word in options if word] if all(options) else None)
-
-
-def _keep(failure: AssertionError, case: SavedCase, options: list[str] | None) -> None:
-    if not is_on():
-        return
-    try:
-        command = ["optest", "replay", str(_save(case))]
-    except (OSError, TypeError, ValueError) as error:  # the failure matters more than its file
-        failure.add_note(f"The case was not saved: {error}")
-        return
-    if options is None:
-        failure.add_note(
-            f"Saved: {command[-1]} (to replay it, name top-level functions with --kernel FILE:NAME"
-            " and --reference FILE:NAME)"
-        )
-    else:
-        failure.add_note(f"Replay: {shlex.join([*command, *options])}")
+    return [word for word in options if word] if all(options) else None
 
 
 def _save(case: SavedCase) -> Path:

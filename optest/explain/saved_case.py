@@ -4,17 +4,18 @@ import io
 import json
 import zipfile
 import zlib
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, get_origin
 
 import numpy as np
 
+from optest.model.case import Depth
 from optest_kernels.core.dtypes import BFLOAT16, Array, Shape, as_dtype
 
 from .values import decode, encode
 
-VERSION = 1
+VERSION = 2
 LARGEST_CASE = 2**30  # bytes, unpacked; shrunk cases take a few thousand
 _LARGEST_HEADER = 2**22  # bytes; attributes that are arrays do not count toward it
 _FORMAT = "optest case"
@@ -28,14 +29,17 @@ _DAMAGE = (
 
 @dataclass(frozen=True)
 class SavedCase:
-    inputs: tuple[Array | None, ...]
+    inputs: tuple[Any, ...]  # by position or slot; they may be nested, or in wrappers
     seed: int
     backward: bool
-    summary: str  # the first line of the failure
+    summary: str = ""  # the first line of the failure
     keywords: dict[str, Any] = field(default_factory=dict)  # of the check, such as its contract
-    op: str | None = None  # these three are unset for a plain function
+    op: str | None = None  # these two are unset for a plain function
     variant: str | None = None
-    attrs: dict[str, Any] = field(default_factory=dict)
+    attrs: dict[str, Any] = field(default_factory=dict)  # a plain function's keyword arguments
+    settings: dict[str, Any] = field(default_factory=dict)  # how far the check went, and where
+    libraries: list[str | None] = field(default_factory=list)  # by array; None for NumPy
+    wrappers: list[str] = field(default_factory=list)  # round the functions, such as Autograd
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -96,7 +100,18 @@ def _read(archive: zipfile.ZipFile) -> SavedCase:
     spans = (_span(x.shape, strides, x.itemsize) for x, strides in strided)
     _require_within(sum(spans), "its arrays span")
     arrays = [_laid_out(x, strides) for x, strides in strided]
-    return SavedCase(**{name: decode(value, arrays) for name, value in header["case"].items()})
+    case = SavedCase(**{name: decode(value, arrays) for name, value in header["case"].items()})
+    return _from_version_1(case) if header["version"] == 1 else case
+
+
+def _from_version_1(case: SavedCase) -> SavedCase:
+    """Version 1 has no `settings`. An operator's keywords say how far its check went."""
+    keywords, settings = dict(case.keywords), {}
+    if not keywords.pop("probed", True):
+        settings = {"depth": Depth.GIVEN.value}
+    if (resized := keywords.pop("resized", None)) is not None:
+        settings = {"depth": Depth.VARIED.value, "positive_grad_out": resized["same_sign"]}
+    return replace(case, keywords=keywords, settings=settings)
 
 
 def _read_array(archive: zipfile.ZipFile, position: int, dtype_name: str) -> Array:

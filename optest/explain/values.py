@@ -1,13 +1,29 @@
-"""Attributes and keywords as JSON. What JSON lacks becomes an object of one key, its tag."""
+"""Arguments and keywords as JSON. What JSON lacks becomes an object of one key, its tag."""
 
-from collections.abc import Mapping
+import importlib
+from collections import namedtuple
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from optest.model.wrappers import Fixed, Indices, InOut, Offsets, OneOf, Wrapper
 from optest_kernels.core.dtypes import Array, as_dtype
 
-_CONTAINERS = {"tuple": tuple, "set": frozenset, "dict": dict}
+
+def _built(kind: type[Wrapper], fields: Mapping[str, Any]) -> Wrapper:
+    return kind(**fields)
+
+
+_BUILDERS: dict[str, Callable[[Any], Any]] = {
+    "tuple": tuple,
+    "set": frozenset,
+    "dict": dict,
+    "namedtuple": lambda fields: namedtuple("Saved", fields)(**fields),
+    "OneOf": lambda choices: OneOf(*choices),
+    **{kind.__name__: partial(_built, kind) for kind in (Fixed, Indices, InOut, Offsets)},
+}
 
 
 def encode(value: Any, arrays: list[Array]) -> Any:
@@ -21,6 +37,14 @@ def encode(value: Any, arrays: list[Array]) -> Any:
         return {"dtype": as_dtype(value).name}
     if isinstance(value, type) and issubclass(value, np.generic):
         return {"type": as_dtype(value).name}
+    if isinstance(value, Wrapper):
+        return {type(value).__name__: encode(vars(value), arrays)}
+    if isinstance(value, OneOf):
+        return {"OneOf": encode(list(value.choices), arrays)}
+    if hasattr(value, "_asdict"):
+        return {"namedtuple": encode(value._asdict(), arrays)}
+    if type(value).__module__ == "torch" and type(value).__name__ == "dtype":
+        return {"torch.dtype": str(value).removeprefix("torch.")}
     if isinstance(value, list):
         return [encode(each, arrays) for each in value]
     if isinstance(value, tuple):
@@ -42,4 +66,6 @@ def decode(value: Any, arrays: list[Array]) -> Any:
         return arrays[content] if tag == "array" else arrays[content][()]
     if tag in ("dtype", "type"):
         return as_dtype(content) if tag == "dtype" else as_dtype(content).type
-    return _CONTAINERS[tag](decode(content, arrays))
+    if tag == "torch.dtype":
+        return getattr(importlib.import_module("torch"), as_dtype(content).name)
+    return _BUILDERS[tag](decode(content, arrays))

@@ -1,249 +1,263 @@
 """`optest.check` and `optest.check_grad`, for plain functions."""
 
+import contextlib
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Unpack
 
 import numpy as np
 
 from optest import ledger
-from optest.explain.keeping import keep_function_case
+from optest.explain import keeping
 from optest.explain.saved_case import SavedCase
-from optest.judging.gradients import check_backward
-from optest.judging.outputs import check_forward
-from optest.model.case import Case
+from optest.model.case import Case, Function, Gradient
 from optest.model.result import Result
-from optest.model.verdict import CheckFailure
-from optest.probes import require_known
-from optest.running.bridge import Bridge, numpy_dtype
-from optest_kernels.core.contract import Contract, Domain
-from optest_kernels.core.dtypes import ALL_DTYPES, is_floating
+from optest.model.rounding import widen
+from optest.running.autograd import Autograd, differentiating_library
+from optest.running.bridge import NumpyReference
+from optest.running.calling import (
+    FlatBackward,
+    FlatForward,
+    FlatReference,
+    OnlyTopLevelGradients,
+    OutputTree,
+)
+from optest_kernels.core.contract import Contract, ContractKeywords
 
-Function: TypeAlias = Callable[..., Any]
+from .conclusion import Origin, conclude
+from .settings import Settings, configured, contract_of, saved_settings
+from .signature import Signature
 
-__unittest = True  # keeps this module's frames out of tracebacks
+__unittest = __tracebackhide__ = True  # keeps this module's frames out of tracebacks
 
 
 def check(
     kernel: Function,
     reference: Function,
     *inputs: Any,
-    out_dtype: Any = None,
-    compute_dtype: Any = None,
-    domain: Domain | None = None,
-    nan: str = "propagate",
-    deterministic: bool = False,
-    slack: float = 1.0,
-    skip_probes: str | Iterable[str] | None = None,
-    reason: str | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    vary: bool | str | Iterable[str] = False,
+    shapes: str | None = None,
+    sizes: Mapping[str, Sequence[int]] | None = None,
+    isolate: bool = False,
+    timeout: float | None = None,
+    budget: float | None = None,
     seed: int = 0,
+    **contract: Unpack[ContractKeywords],
 ) -> Result:
-    """Check `kernel(*inputs)` against `reference`, on these inputs and on probes made from them.
+    """Check `kernel(*inputs, **kwargs)` against `reference`, on this call and on probes of it.
 
-    The reference gets floating inputs widened to float64. A kernel that requires a parameter
-    named `out` is handed a poisoned, guarded buffer. Inputs that are not arrays, such as an axis,
-    are passed on as they are. A wrong kernel raises AssertionError; misuse raises TypeError or
-    ValueError.
+    The reference gets floating arrays widened to float64. A kernel that requires a parameter
+    named `out` is handed a poisoned, guarded buffer. Arrays may stand inside lists, tuples and
+    dicts. A wrong kernel raises AssertionError; misuse raises TypeError or ValueError.
 
     Args:
-        out_dtype: the output's dtype, or one per output, if it is not that of a floating input.
-        compute_dtype: the precision of intermediates, if not float32 sums and a few roundings.
-        domain: (low, high) of valid inputs, or a list with one such pair or None per input.
-        nan: "propagate", or "unspecified" if NaN and infinity may give anything.
-        deterministic: repeated calls must be bit-equal.
-        slack: a factor on the noise allowance. It needs a `reason`.
-        skip_probes: names of probes to leave out. It needs a `reason`.
+        kwargs: keyword arguments for the kernel and the reference.
+        vary: also try other "shapes", "scalars" and "indices"; True for all three.
+        shapes: names for the axes of the arrays, as in "m k, k n". It turns shape variation on.
+        sizes: the sizes that are allowed, by axis name.
+        isolate: run the kernel in a child process, so that a crash is an ordinary failure.
+        timeout: seconds for one call of the kernel. It implies `isolate`.
+        budget: seconds for the whole check. The result lists the probes that it left out.
         seed: of every random choice that the check makes.
+        contract: what this kernel demands or does: out_dtype, compute_dtype, domain, nan,
+            deterministic, clobbers, layout, align, subnormals; and, with a reason, slack and
+            skip_probes.
     """
-    __tracebackhide__ = True
-    call = _Call(kernel, reference, inputs, seed)
-    contract = _contract(
-        out_dtype, compute_dtype, domain, nan, deterministic, slack, skip_probes, reason
+    call = FunctionCall(kernel, reference, inputs, kwargs, contract_of(contract), seed)
+    settings = Settings(
+        vary=vary, shapes=shapes, sizes=sizes, isolate=isolate, timeout=timeout, budget=budget
     )
-    writer = _writer(kernel, len(inputs))
-    case = call.case(call.bridge.forward(writer or kernel), contract, leading=0)
-    case = dataclasses.replace(case, takes_out=writer is not None)
-    with call.recorded(contract, wrt=None) as results:
-        results.append(check_forward(case, seed=int(seed)))
-    return results[0]
+    return call.concluded(configured(call.forward_case(), **settings))
 
 
 def check_grad(
     backward: Function,
     reference: Function,
     *inputs: Any,
-    wrt: int | Sequence[int] | None = None,
-    out_dtype: Any = None,
-    compute_dtype: Any = None,
-    domain: Domain | None = None,
-    nan: str = "propagate",
-    deterministic: bool = False,
-    slack: float = 1.0,
-    skip_probes: str | Iterable[str] | None = None,
-    reason: str | None = None,
+    wrt: int | str | Sequence[int | str] | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    vary: bool | str | Iterable[str] = False,
+    shapes: str | None = None,
+    sizes: Mapping[str, Sequence[int]] | None = None,
+    isolate: bool = False,
+    timeout: float | None = None,
+    budget: float | None = None,
     seed: int = 0,
+    **contract: Unpack[ContractKeywords],
 ) -> Result:
-    """Check `backward(grad_out, *inputs)` against differences of the forward `reference`.
+    """Check `backward(grad_out, *inputs, **kwargs)` against the forward `reference`.
 
-    `backward` returns one gradient per floating input, or per position in `wrt`. With several
-    outputs `grad_out` is a tuple. It has `out_dtype`, or else the first floating input's dtype.
-    The other keywords are those of `check`.
+    `backward` returns one gradient per floating array, or per position or keyword in `wrt`.
+    grad_out is nested as the reference's outputs are. It has `out_dtype`, or else the first
+    floating input's dtype. The other keywords are those of `check`.
     """
-    __tracebackhide__ = True
-    call = _Call(backward, reference, inputs, seed)
-    contract = _contract(
-        out_dtype, compute_dtype, domain, nan, deterministic, slack, skip_probes, reason
+    call = FunctionCall(backward, reference, inputs, kwargs, contract_of(contract), seed)
+    settings = Settings(
+        vary=vary, shapes=shapes, sizes=sizes, isolate=isolate, timeout=timeout, budget=budget
     )
-    positions = call.differentiable(wrt)
-    case = call.case(call.bridge.backward(backward, positions), contract, leading=1)
-    with call.recorded(contract, positions) as results:
-        among_arrays = [list(call.arrays).index(position) for position in positions]
-        results.append(check_backward(case, among_arrays, seed=int(seed)))
-    return results[0]
+    wanted = call.differentiable(wrt)
+    case = configured(call.backward_case(wanted), **settings)
+    with contextlib.suppress(OnlyTopLevelGradients):
+        return call.concluded(case)
+    returned = [i for i in wanted if i in call.signature.top_level]
+    result = call.concluded(configured(call.backward_case(returned), **settings))
+    unchecked = tuple(case.input_name(i) for i in wanted if i not in returned)
+    return dataclasses.replace(result, unchecked=unchecked)
 
 
-class _Call:
-    """The arguments of one check. The checker sees only the arrays among them."""
+class FunctionCall:
+    """A plain function, its reference and the arguments of one call."""
 
     def __init__(
-        self, kernel: Function, reference: Function, inputs: Sequence[Any], seed: int
+        self,
+        kernel: Function,
+        reference: Function,
+        inputs: Sequence[Any],
+        kwargs: Mapping[str, Any] | None,
+        contract: Contract,
+        seed: int,
     ) -> None:
         for role, function in ("kernel", kernel), ("reference", reference):
             if not callable(function):
                 raise TypeError(f"the {role} must be a function, not {type(function).__name__}")
         if not isinstance(seed, int | np.integer):
             raise TypeError(f"seed must be an integer, not {seed!r}")
-        self._kernel, self._reference, self._seed = kernel, reference, int(seed)
-        self.bridge = Bridge(inputs)
-        self._inputs = self.bridge.inputs
-        self._is_plain = all(x is y for x, y in zip(inputs, self._inputs, strict=True))
-        self.arrays = {
-            position: _as_array(position, x)
-            for position, x in enumerate(self._inputs)
-            if isinstance(x, np.ndarray | np.generic)
-        }
-        if not self.arrays:
+        self._kernel, self._reference = kernel, reference
+        self._contract, self._seed = contract, int(seed)
+        names = [f"input {position}" for position in range(len(inputs))]
+        self.signature = Signature(inputs, _keywords(kwargs), names)
+        if not self.signature.inputs:
             kinds = ", ".join(type(x).__name__ for x in inputs) or "no inputs"
             raise TypeError(f"at least one input must be an array; got {kinds}")
 
-    def case(self, kernel: Function, contract: Contract, leading: int) -> Case:
-        """`leading` arguments of the kernel come before the inputs."""
-        if (domains := contract.domains) is not None:
-            if len(domains) != len(self._inputs):
-                raise ValueError(
-                    f"domain lists {len(domains)} range(s) for {len(self._inputs)} input(s)"
-                )
-            contract = dataclasses.replace(contract, domains=tuple(domains[i] for i in self.arrays))
-        return Case(
-            self._on_arrays(kernel, leading),
-            self._on_arrays(self.bridge.reference(self._reference), 0),
-            tuple(self.arrays.values()),
-            contract,
-            input_names=tuple(f"input {position}" for position in self.arrays),
-            require_finite=True,
-        )
+    def forward_case(self) -> Case:
+        signature, outputs = self.signature, self._output_tree()
+        takes_out, position = _out_parameter(self._kernel, len(signature.template.inputs))
+        if takes_out and not signature.bridge.mutable:
+            raise TypeError("JAX arrays are immutable, so a kernel of them cannot take `out`")
+        flat = FlatForward(self._kernel, signature.template, outputs, position)
+        case = self._case(signature.bridge.forward(flat), outputs, None)
+        return dataclasses.replace(case, takes_out=takes_out)
 
-    def differentiable(self, wrt: int | Sequence[int] | None) -> tuple[int, ...]:
-        floating = [position for position, x in self.arrays.items() if is_floating(x.dtype)]
+    def backward_case(self, wrt: Sequence[int]) -> Case:
+        """`wrt` are positions among the arrays."""
+        signature, outputs = self.signature, self._output_tree()
+        flat: Function
+        if isinstance(self._kernel, Autograd):
+            differentiating_library(signature.originals)  # misuse, not a wrong kernel
+            flat = Autograd(FlatForward(self._kernel.function, signature.template, outputs), wrt)
+        else:
+            top_level = sum(i in signature.top_level for i in wrt)
+            flat = FlatBackward(self._kernel, signature.template, outputs, len(wrt), top_level)
+        return self._case(signature.bridge.backward(flat), outputs, Gradient(tuple(wrt)))
+
+    def differentiable(self, wrt: int | str | Sequence[int | str] | None) -> list[int]:
+        signature, floating = self.signature, self.signature.differentiable()
         if not floating:
             raise TypeError("no input is a floating array, so there is no gradient to check")
         if wrt is None:
-            return tuple(floating)
-        positions = tuple(wrt) if isinstance(wrt, Iterable) else (wrt,)
-        if not all(isinstance(position, int | np.integer) for position in positions):
-            raise TypeError(f"wrt takes positions of inputs, such as [0, 2]; got {wrt!r}")
-        if not positions or len(set(positions)) < len(positions) or set(positions) - set(floating):
-            raise ValueError(f"wrt={wrt!r} must name distinct floating inputs, out of {floating}")
-        return tuple(map(int, positions))
+            return floating
+        owners = tuple(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
+        for owner in owners:
+            is_name = isinstance(owner, str) and signature.arrays_of(owner)
+            if not (is_name or isinstance(owner, int | np.integer)):
+                raise TypeError(f"wrt takes positions of inputs or keywords; got {wrt!r}")
+        groups = [[i for i in signature.arrays_of(owner) if i in floating] for owner in owners]
+        chosen = [i for group in groups for i in group]
+        if not groups or not all(groups) or len(set(chosen)) < len(chosen):
+            known = list(dict.fromkeys(signature.owners[i] for i in floating))
+            raise ValueError(f"wrt={wrt!r} must name distinct floating inputs, out of {known}")
+        return chosen
 
-    @contextmanager
-    def recorded(self, contract: Contract, wrt: tuple[int, ...] | None) -> Iterator[list[Result]]:
-        """Enter the check made inside in the ledger, and save its inputs if it fails."""
-        backward = wrt is not None
-        entry = ledger.Record(self.bridge.place, backward=backward, loosened=contract.loosened())
-        results: list[Result] = []
-        try:
-            yield results
-        except CheckFailure as failure:
-            ledger.record(dataclasses.replace(entry, passed=False))
-            if self._is_plain and len(self.arrays) == len(self._inputs):
-                keywords = _keywords(contract) | ({"wrt": list(wrt)} if wrt else {})
-                inputs = tuple(self.arrays.values())
-                saved = SavedCase(inputs, self._seed, backward, failure.summary, keywords)
-                keep_function_case(failure, saved, self._kernel, self._reference)
-            raise
-        ledger.record(dataclasses.replace(entry, share=results[0].share))
-
-    def _on_arrays(self, function: Function, leading: int) -> Function:
-        def call(*arguments: Any, **out: Any) -> Any:
-            arrays = dict(zip(self.arrays, arguments[leading:], strict=True))
-            inputs = [arrays.get(position, x) for position, x in enumerate(self._inputs)]
-            return function(*arguments[:leading], *inputs, **out)
-
-        return call
-
-
-def _as_array(position: int, value: Any) -> np.ndarray[Any, Any]:
-    array = np.asarray(value)
-    native = array.dtype.newbyteorder("=") if array.dtype.byteorder in "<>" else array.dtype
-    if native not in ALL_DTYPES:
-        raise TypeError(
-            f"input {position} has dtype {array.dtype}; the checker takes"
-            f" {', '.join(map(str, ALL_DTYPES))}"
+    def concluded(self, case: Case) -> Result:
+        functions = [_unwrapped(self._kernel), _unwrapped(self._reference)]
+        record = ledger.Record(self.signature.bridge.place)
+        return conclude(
+            case, Origin(record, self._saved, lambda: keeping.options_naming(*functions))
         )
-    return array.astype(native, order="C" if 0 in array.strides else "K")
+
+    def _case(self, kernel: Function, outputs: OutputTree, gradient: Gradient | None) -> Case:
+        signature, backward = self.signature, gradient is not None
+        signature.require_clobberable(self._contract, backward=backward)
+        return Case(
+            kernel,
+            self._on_host(self._reference, () if backward else signature.updated),
+            signature.arguments(self._contract, backward=backward),
+            signature.scalars,
+            self._contract,
+            gradient,
+            output_names=outputs.names(),
+            require_finite=True,
+            seed=self._seed,
+        )
+
+    def _on_host(self, reference: Function, updated: tuple[int, ...]) -> Function:
+        flat = FlatReference(reference, self.signature.template, updated)
+        is_numpy = isinstance(self._reference, NumpyReference)
+        return flat if is_numpy else self.signature.bridge.reference(flat)
+
+    def _output_tree(self) -> OutputTree:
+        """One call of the reference shows how its outputs are nested."""
+        trees = [OutputTree()]
+
+        def observed(*inputs: Any, **keywords: Any) -> None:
+            trees.append(OutputTree.of(self._reference(*inputs, **keywords)))
+
+        scalars = {scalar.name: scalar.value for scalar in self.signature.scalars}
+        # The engine reports a reference that raises.
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
+            self._on_host(observed, ())(*map(widen, self.signature.inputs), **scalars)
+        return trees[-1]
+
+    def _saved(self, case: Case) -> SavedCase:
+        inputs, kwargs = self.signature.call_of(case)
+        keywords = self._contract.keywords()
+        if case.gradient:
+            keywords["wrt"] = [case.input_name(i) for i in case.gradient.wrt]
+        wrappers = [
+            type(f).__name__ for f in (self._kernel, self._reference) if _unwrapped(f) is not f
+        ]
+        return SavedCase(
+            tuple(inputs),
+            case.seed,
+            case.gradient is not None,
+            keywords=keywords,
+            attrs=kwargs,
+            settings=saved_settings(case),
+            libraries=self.signature.libraries(),
+            wrappers=wrappers,
+        )
 
 
-def _contract(
-    out_dtype: Any,
-    compute_dtype: Any,
-    domain: Domain | None,
-    nan: str,
-    deterministic: bool,
-    slack: float,
-    skip_probes: str | Iterable[str] | None,
-    reason: str | None,
-) -> Contract:
-    skipped = [skip_probes] if isinstance(skip_probes, str) else list(skip_probes or ())
-    require_known(skipped)
-    return Contract.of(
-        out_dtype=numpy_dtype(out_dtype),
-        compute_dtype=numpy_dtype(compute_dtype),
-        domain=domain,
-        nan=nan,
-        deterministic=deterministic,
-        slack=slack,
-        skip_probes=skipped,
-        reason=reason,
-    )
+def _unwrapped(function: Function) -> Function:
+    return function.function if isinstance(function, Autograd | NumpyReference) else function
 
 
-def _keywords(contract: Contract) -> dict[str, Any]:
-    """The keywords that declare this contract."""
-    defaults = vars(Contract())  # compared as text, since float64 == None
-    declared = {k: v for k, v in vars(contract).items() if repr(v) != repr(defaults[k])}
-    if "domains" in declared:
-        declared["domain"] = list(declared.pop("domains"))
-    if "skip_probes" in declared:
-        declared["skip_probes"] = sorted(contract.skip_probes)
-    return declared
+def _keywords(kwargs: Any) -> Mapping[str, Any]:
+    if kwargs is None:
+        return {}
+    if not isinstance(kwargs, Mapping) or not all(isinstance(name, str) for name in kwargs):
+        raise TypeError(f"kwargs must be a dict with string keys, not {kwargs!r:.80}")
+    if "out" in kwargs:
+        raise ValueError("kwargs cannot hold `out`: a kernel that requires it is handed a buffer")
+    return kwargs
 
 
-def _writer(kernel: Function, inputs: int) -> Function | None:
-    """A kernel that requires `out`, as one that takes it by keyword. None for any other."""
+def _out_parameter(kernel: Function, inputs: int) -> tuple[bool, int | None]:
+    """Whether the kernel requires `out`, and at which position; None for a keyword."""
     try:
         parameters = inspect.signature(kernel).parameters
     except (TypeError, ValueError):  # built-ins and ufuncs may have no signature
-        return None
+        return False, None
     out = parameters.get("out")
     if out is None or out.default is not out.empty:
-        return None
-    if out.kind is out.KEYWORD_ONLY:
-        return kernel
-    positional = [p for p in parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        return False, None
     at = list(parameters).index("out")
+    if out.kind is out.KEYWORD_ONLY or at > inputs:
+        return True, None
+    positional = [p for p in parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
     if at < inputs and sum(p.default is p.empty for p in positional) <= inputs:
-        return None  # an input happens to be called `out`
-    return lambda *arguments, out: kernel(*arguments[:at], out, *arguments[at:])
+        return False, None  # an input happens to be called `out`
+    return True, at

@@ -1,7 +1,7 @@
 """OpTest: describe one call of an operator, and have it checked on every variant."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 from optest import rerun
 from optest.model.case import HandSet
@@ -9,15 +9,16 @@ from optest_kernels.core import registry
 from optest_kernels.core.dtypes import Array
 from optest_kernels.core.place import Place
 
-from .operators import checking, given
+from .operators import checking, stated
 from .operators.call import OperatorCall, Skipped
 from .operators.pins import place_name
 from .operators.variant_case import VariantCase
+from .settings import Settings
 
 Names = str | Iterable[str]
 C = TypeVar("C", bound=type)
 
-__unittest = True  # keeps this module's frames out of tracebacks
+__unittest = __tracebackhide__ = True  # keeps this module's frames out of tracebacks
 
 
 class OpTest(VariantCase):
@@ -35,10 +36,12 @@ class OpTest(VariantCase):
         atol: float | None = None,
         rtol: float | None = None,
         no_check_set: Names | None = None,
+        **settings: Unpack[Settings],
     ) -> None:
         """Judge the outputs against the reference, and against `self.outputs` if it is set.
 
         `atol` and `rtol` replace the derived bound, and the report lists them as hand-set.
+        `vary`, `shapes`, `sizes`, `isolate`, `timeout` and `budget` are as in `optest.check`.
         """
         trial = self._trial()
         checking.check_outputs(
@@ -47,6 +50,7 @@ class OpTest(VariantCase):
             expected=self._expected_outputs(),
             unchecked=_names(no_check_set),
             tolerance=_hand_set(atol=atol, rtol=rtol),
+            **settings,
         )
 
     def check_grad(
@@ -60,6 +64,7 @@ class OpTest(VariantCase):
         rtol: float | None = None,
         user_defined_grads: Sequence[Array] | None = None,
         user_defined_grad_outputs: Array | Sequence[Array] | None = None,
+        **settings: Unpack[Settings],
     ) -> None:
         """Judge the gradients of the named inputs, seeded through the named outputs.
 
@@ -81,11 +86,12 @@ class OpTest(VariantCase):
             grad_out=user_defined_grad_outputs,
             expected=user_defined_grads,
             tolerance=_hand_set(atol=atol, rtol=rtol, max_relative_error=max_relative_error),
+            **settings,
         )
 
     def check_output_customized(self, checker: Callable[[list[Array]], object]) -> None:
         """Hand the outputs, as a list of NumPy arrays, to a function that asserts on them."""
-        given.check_with(self._trial(), checker)
+        stated.check_with(self._trial(), checker)
 
     def check_output_with_place(self, place: Place | str, *args: Any, **kwargs: Any) -> None:
         """`check_output` on the variants of one place; on the others it does nothing."""

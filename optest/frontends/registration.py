@@ -3,17 +3,19 @@
 import fnmatch
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
-from optest.probes import require_known
+from optest.model.wrappers import InOut, OneOf, Wrapper
 from optest_kernels.core import differences, dispatch, registry
 from optest_kernels.core.attributes import Attribute
-from optest_kernels.core.contract import Contract, Domain
+from optest_kernels.core.contract import GRAD_OUT, ContractKeywords
 from optest_kernels.core.dtypes import ALL_DTYPES, DType, as_dtype
 from optest_kernels.core.errors import unknown_name
 from optest_kernels.core.kernel import Kernel, Variant
 from optest_kernels.core.op import Op
 from optest_kernels.core.place import Place
+
+from .settings import contract_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,7 +29,7 @@ _TAKEN_MARKERS = frozenset(
 def register_op(
     name: str,
     *,
-    inputs: Sequence[str],
+    inputs: Sequence[str | Wrapper],
     outputs: Sequence[str],
     attrs: Mapping[str, Any] | None = None,
     reference: Callable[..., Any] | None = None,
@@ -37,6 +39,7 @@ def register_op(
 
     `attrs` maps each attribute to its default. `reference(*inputs, **attrs)` is the forward
     function in float64. `wrt` names the differentiable inputs, if not all the floating ones.
+    An input's name may stand in a wrapper, as in `InOut("Cache")`, and a default may be a `OneOf`.
     """
     if not isinstance(name, str) or not name.isidentifier():
         raise ValueError(f"an operator's name must be an identifier, not {name!r}")
@@ -44,13 +47,19 @@ def register_op(
         raise TypeError(f"{name}: reference must be a function, not {reference!r}")
     if reserved := sorted({"out", *dispatch.PREFERENCE_FLAGS} & set(attrs or ())):
         raise ValueError(f"{name}: {', '.join(reserved)} cannot name an attribute")
+    wrappers = {each.value: each for each in inputs if isinstance(each, Wrapper)}
+    slots = inputs if isinstance(inputs, str) else [getattr(x, "value", x) for x in inputs]
+    updates = any(isinstance(each, InOut) for each in inputs)
+    choices = {k: v for k, v in (attrs or {}).items() if isinstance(v, OneOf)}
+    defaults = {**(attrs or {}), **{k: v.choices[0] for k, v in choices.items()}}
     op = Op(
         name,
-        _slots(name, "inputs", inputs),
-        _slots(name, "outputs", outputs),
-        {attribute: Attribute(default=value) for attribute, value in (attrs or {}).items()},
-        wrt=None if wrt is None else _slots(name, "wrt", wrt),
+        _slots(name, "inputs", slots),
+        _slots(name, "outputs", outputs, may_be_empty=updates),
+        {attribute: Attribute(default=value) for attribute, value in defaults.items()},
+        wrt=None if wrt is None else _slots(name, "wrt", wrt, may_be_empty=True),
         given_reference=reference,
+        wrappers={**wrappers, **choices},
     )
     op.slot_positions("input", op.wrt or ())
     registry.add_op(op)
@@ -69,36 +78,22 @@ class _Registrar:
         dtypes: Iterable[Any],
         library: str = "plain",
         place: str = "cpu",
-        out_dtype: Any = None,
-        compute_dtype: Any = None,
-        domain: Domain | None = None,
-        nan: str = "propagate",
-        deterministic: bool = False,
-        slack: float = 1.0,
-        skip_probes: str | Iterable[str] | None = None,
-        reason: str | None = None,
+        **keywords: Unpack[ContractKeywords],
     ) -> Callable[[F], F]:
         """Decorator: add a kernel for these dtypes, under the contract that `check` describes.
 
         A forward kernel is called as `kernel(*inputs, **attrs)`, and a backward one as
         `kernel(grad_out, *inputs, **attrs)`. Every attribute is passed, defaults included.
         """
-        contract = Contract.of(
-            out_dtype=out_dtype,
-            compute_dtype=compute_dtype,
-            domain=domain,
-            nan=nan,
-            deterministic=deterministic,
-            slack=slack,
-            skip_probes=skip_probes,
-            reason=reason,
-        )
-        require_known(contract.skip_probes)
+        contract = contract_of(keywords)
         operator = registry.op(op)
         if contract.domains is not None and len(contract.domains) != len(operator.inputs):
             raise ValueError(
                 f"{op}: domain needs an entry for each of {', '.join(operator.inputs)}"
             )
+        known = [*operator.inputs, *range(len(operator.inputs)), *[GRAD_OUT] * self.backward]
+        if unknown := [each for each in contract.clobbers if each not in known]:
+            raise ValueError(f"{op}: clobbers names {unknown[0]!r}, which is not one of {known}")
         _require_free_marker("library", library, registry.place_names())
         where = registry.place(place).name
         variants = [Variant(where, library, dtype) for dtype in _dtypes(dtypes)]
@@ -157,10 +152,12 @@ def requires_out(function: Callable[..., Any]) -> bool:
     return out is not None and out.default is out.empty
 
 
-def _slots(op: str, what: str, names: Sequence[str]) -> tuple[str, ...]:
+def _slots(
+    op: str, what: str, names: Sequence[Any], *, may_be_empty: bool = False
+) -> tuple[str, ...]:
     if isinstance(names, str) or not all(isinstance(name, str) for name in names):
         raise TypeError(f"{op}: {what} must be a list of slot names, not {names!r}")
-    if len(set(names)) != len(names) or (not names and what != "wrt"):
+    if len(set(names)) != len(names) or not (names or may_be_empty):
         raise ValueError(f"{op}: {what} must hold one or more different names, not {names!r}")
     return tuple(names)
 

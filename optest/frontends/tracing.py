@@ -8,15 +8,15 @@ from typing import Any, overload
 
 import numpy as np
 
-from optest.judging.gradients import check_backward
-from optest.judging.outputs import check_forward
-from optest.model.result import Result
+from optest.model.case import Depth
+from optest.model.trees import as_tuple
 from optest_kernels.core import dispatch, registry
 from optest_kernels.core.dtypes import Array, is_floating
 from optest_kernels.core.kernel import Packed, Variant
 
-from .operators.call import OperatorCall, as_tuple
-from .operators.verdicts import recorded
+from .operators.call import OperatorCall
+from .operators.checking import gradients_case
+from .operators.origin import concluded
 
 DEFAULT_MEMORY_LIMIT = 4 * 2**30  # bytes; ResNet-50 in float32 takes under 0.1 GiB an image
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
@@ -142,41 +142,23 @@ def trace(*, memory_limit: int = DEFAULT_MEMORY_LIMIT) -> Iterator[Trace]:
         yield calls
 
 
-def _judge(call: TracedCall, seed: int) -> float | None:
-    op = registry.op(call.op).with_input_count(len(call.inputs))
-    trial = OperatorCall(op, call.variant, call.inputs, call.attrs)
-    if trial.op.reference is None:
+def _judge(traced: TracedCall, seed: int) -> float | None:
+    op = registry.op(traced.op).with_input_count(len(traced.inputs))
+    call = OperatorCall(op, traced.variant, traced.inputs, traced.attrs)
+    if call.op.reference is None:
         return None
-    backward = call.grad_out is not None
-    with recorded(trial, backward=backward) as results:
-        results.append((_judge_gradients if backward else _judge_outputs)(trial, call, seed))
-    return results[0].share
+    backward = traced.grad_out is not None
+    case = gradients_case(call, grad_out=traced.grad_out) if backward else call.plain_case()
+    seen = (*(traced.grad_out or ()), *call.arrays)
 
+    def kernel(*arguments: Any, **scalars: Any) -> Any:
+        """What was recorded, unless the checker masks grad_out, or shrinks a failing call."""
+        arrays = [x for argument in arguments for x in as_tuple(argument)]
+        same = all(map(_identical, arrays, seen))
+        return traced.outputs if same else case.kernel_function(*arguments, **scalars)
 
-def _judge_outputs(trial: OperatorCall, call: TracedCall, seed: int) -> Result:
-    case = dataclasses.replace(
-        trial.forward_case(), kernel=lambda *_: call.outputs, takes_out=False, probed=False
-    )
-    return check_forward(case, seed=seed)
-
-
-def _judge_gradients(trial: OperatorCall, call: TracedCall, seed: int) -> Result:
-    wrt, outputs = trial.op.differentiable_inputs(trial.inputs), trial.op.differentiable_outputs
-    case = trial.backward_case(wrt, outputs)
-    seen = (*(call.grad_out or ()), *trial.arrays)
-
-    def kernel(grad_out: Any, *arrays: Array) -> Any:
-        """What was recorded, except where the checker masks grad_out to find an element."""
-        same = all(map(_identical, (*as_tuple(grad_out), *arrays), seen))
-        return call.outputs if same else case.kernel(grad_out, *arrays)
-
-    return check_backward(
-        dataclasses.replace(case, kernel=kernel, probed=False),
-        tuple(map(trial.present.index, wrt)),
-        seed=seed,
-        grad_out=call.grad_out,
-        grad_dtypes=trial.grad_dtypes(outputs),
-    )
+    recorded = dataclasses.replace(case, kernel_function=kernel, depth=Depth.GIVEN, seed=seed)
+    return concluded(call, recorded, {"grad_out": traced.grad_out} if backward else {}).share
 
 
 def _identical(first: Array, second: Array) -> bool:

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from optest import rerun
 from optest.model.case import Case
-from optest.model.result import Result
 from optest.model.rounding import NDArray, ulp, widen
 from optest.model.verdict import CheckFailure, Mismatch
 from optest_kernels.core.dtypes import is_floating
@@ -20,26 +18,19 @@ from .wording import mismatch_failure
 
 
 def check_expected(
-    case: Case,
-    actual: Sequence[NDArray],
-    expected: Sequence[NDArray | None],
-    *,
-    seed: int = 0,
-) -> Result:
+    case: Case, actual: Sequence[NDArray], expected: Sequence[NDArray | None]
+) -> float:
+    """Returns the share of the bound that was used."""
     share = 0.0
     for k, (result, wanted) in enumerate(zip(actual, expected, strict=True)):
         if wanted is None or k in case.unchecked_outputs:
             continue
         try:
-            with np.errstate(all="ignore"):
-                share = max(share, _check(case, k, len(actual), result, wanted, seed))
+            share = max(share, _check(case, k, len(actual), result, wanted, case.seed))
         except CheckFailure as failure:
             failure.summary += " (against the values that the test gave)"
-            failure.inputs = case.inputs
-            if command := rerun.command():
-                failure.add_note(f"Rerun: {command}")
             raise
-    return Result(share)
+    return share
 
 
 def _check(case: Case, k: int, count: int, result: NDArray, wanted: NDArray, seed: int) -> float:

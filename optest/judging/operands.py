@@ -1,22 +1,22 @@
 """An argument of the kernel, and the values that a probe may give it."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from optest.model.arguments import Role
 from optest.model.rounding import NDArray, format_of, round_to, ulp, value_range, widen
 from optest.running.buffers import DENSE, Layout
 from optest_kernels.core.contract import Contract, Interval
-from optest_kernels.core.dtypes import FLOAT16, DType, is_floating
+from optest_kernels.core.dtypes import DType, is_floating
 
 from .statistics import finite_or_zero, peak
 
 WIDE_LIMIT = 2.0**40  # squares, and sums of them, still fit a float32 accumulator
 BACKWARD_LIMIT = 2.0**20  # derivatives hold higher powers, and recomputed exponents must cancel
-HALF_LIMIT = 60000.0  # nearly all of float16
-HALF_ARITHMETIC_LIMIT = 64.0  # where the contract says float16, squares must fit that
-SEED_HEADROOM = 16.0  # a gradient is grad_out times a derivative, which needs room too
+GRAD_OUT_HEADROOM = 16.0  # a gradient is grad_out times a derivative, which needs room too
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,21 @@ class Operand:
     backward: bool = False  # of a backward kernel
     is_grad_out: bool = False  # grad_out, not an input
     layout: Layout = DENSE
+    role: Role = Role.DATA
+    clobbered: bool = False
+
+    @property
+    def is_primal(self) -> bool:
+        """An input of a backward kernel. New values in one cost new slopes of the reference."""
+        return self.backward and not self.is_grad_out
+
+    @property
+    def is_data(self) -> bool:
+        return self.role in (Role.DATA, Role.IN_OUT)
+
+    @property
+    def writable(self) -> bool:
+        return self.clobbered or self.role is Role.IN_OUT
 
     @property
     def dtype(self) -> DType:
@@ -41,13 +56,15 @@ class Operand:
     @cached_property
     def limit(self) -> float:
         """The largest magnitude that a probe tries. The smallest is about its reciprocal."""
-        if self.contract.compute_dtype == FLOAT16:
-            limit = HALF_ARITHMETIC_LIMIT
-        elif self.dtype == FLOAT16:
-            limit = HALF_LIMIT
-        else:
-            limit = BACKWARD_LIMIT if self.backward else WIDE_LIMIT
-        return limit / SEED_HEADROOM if self.is_grad_out else limit
+        limit = BACKWARD_LIMIT if self.backward else WIDE_LIMIT
+        if self.floating:  # nearly all of a narrow format: 60000 in float16
+            largest = format_of(self.dtype).largest
+            decade = 10.0 ** math.floor(math.log10(largest))
+            limit = min(limit, largest // decade * decade)
+        if self.contract.compute_dtype is not None:  # a few squares must fit it: 64 in float16
+            root = math.sqrt(format_of(self.contract.compute_dtype).largest)
+            limit = min(limit, 2.0 ** (math.floor(math.log2(root)) - 1))
+        return limit / GRAD_OUT_HEADROOM if self.is_grad_out else limit
 
     @cached_property
     def bounds(self) -> Interval:
@@ -60,7 +77,7 @@ class Operand:
 
     def admits(self, value: float) -> bool:
         """Whether a NaN or an infinity is a valid input. NaN lies within no declared range."""
-        if self.contract.nan != "propagate" or not self.floating:
+        if self.contract.nan != "propagate" or not (self.floating and self.is_data):
             return False
         return self.domain is None or self.domain[0] <= value <= self.domain[1]
 
@@ -79,6 +96,8 @@ class Operand:
 
     def stored(self, values: NDArray) -> NDArray:
         """`values` within the domain and in the dtype. Given NaNs and infinities stay in place."""
+        if self.role is Role.FIXED:
+            return self.given
         stored = round_to(np.clip(values, *self.bounds), self.dtype)
         return stored if self._all_finite else np.where(np.isfinite(self.given), stored, self.given)
 

@@ -1,5 +1,7 @@
 """What the forward and the backward check share, and what a probe may ask of either."""
 
+import math
+import time
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,11 +10,15 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
+from optest.model.arguments import overlaps_itself
 from optest.model.case import Case
 from optest.model.rounding import NDArray, format_of, value_range
-from optest.model.verdict import CheckFailure
-from optest.running.buffers import Buffer, Layout
-from optest_kernels.core.dtypes import ALL_DTYPES, FLOAT16, DType, is_floating
+from optest.model.verdict import CheckFailure, KernelRaised
+from optest.running.buffers import DENSE, Buffer, Layout, layout_with
+from optest.running.calling import OnlyTopLevelGradients
+from optest.running.runner import Runner
+from optest_kernels.core.contract import GRAD_OUT
+from optest_kernels.core.dtypes import ALL_DTYPES, DType, is_floating
 from optest_kernels.core.errors import UnsupportedError
 
 from .mantissa import MantissaTally
@@ -34,8 +40,8 @@ class Experiment(Protocol):
 AnyExperiment = TypeVar("AnyExperiment", bound=Experiment)
 
 
-class KernelRaised(CheckFailure):
-    """The kernel raised on a probe. The exception is this one's cause."""
+class OutOfTime(Exception):
+    """The check's budget ran out before this call."""
 
 
 class Session(ABC, Generic[AnyExperiment]):
@@ -47,12 +53,14 @@ class Session(ABC, Generic[AnyExperiment]):
     operands: tuple[Operand, ...]
     converts = False  # the reference is a cast, and so has one right answer
 
-    def __init__(self, case: Case, seed: int) -> None:
-        self.case, self.contract, self.seed = case, case.contract, seed
+    def __init__(self, case: Case, runner: Runner) -> None:
+        self.case, self.contract, self.runner = case, case.contract, runner
         self.oracle = Oracle(case)
         self.mantissas = MantissaTally()
-        self.calls = 0
+        self.calls = self.refusals = 0
+        self.deadline = math.inf  # on time.monotonic(); no call starts after it
         self.poison = 0  # which of the two fills `out`
+        self.out_layout = DENSE
         self.probe: str | None = None
         self.situation = ""  # what the probe did to the arguments
         self.arguments: Arrays = ()  # of the latest call
@@ -92,21 +100,49 @@ class Session(ABC, Generic[AnyExperiment]):
 
     def reseed(self, purpose: str) -> None:
         """Give each probe a stream of its own, so that skipping one changes no other."""
-        self.rng = np.random.default_rng([self.seed % 2**64, zlib.crc32(purpose.encode())])
+        self.rng = np.random.default_rng([self.case.seed % 2**64, zlib.crc32(purpose.encode())])
+
+    @property
+    def during(self) -> str:
+        return "the given inputs" if self.probe is None else f"probe {self.probe!r}"
 
     def input_operands(self, first: int) -> list[Operand]:
-        case, contract = self.case, self.contract
-        has_floats = any(is_floating(x.dtype) for x in case.inputs)
         operands = []
-        for i, x in enumerate(case.inputs):
-            # One range for all means the data, not the indices or labels beside them.
-            applies = is_floating(x.dtype) or not has_floats or contract.domains is not None
-            domain = contract.domain_of(i) if applies else None
-            name, layout = case.input_name(i), case.layouts[i]
-            operands.append(
-                Operand(first + i, name, x, contract, domain, self.backward, layout=layout)
+        for position, each in enumerate(self.case.arguments, first):
+            # Where elements share an address, other values would not fit the given strides.
+            shared = each.steps is not None and overlaps_itself(each.values.shape, each.steps)
+            operand = Operand(
+                position,
+                each.name,
+                each.values,
+                self.contract,
+                each.domain,
+                self.backward,
+                layout=layout_with(None if shared else each.steps),
+                role=each.role,
+                clobbered=each.clobbered,
             )
+            operands.append(operand)
         return operands
+
+    def grad_out_operands(self, arrays: Arrays) -> list[Operand]:
+        names = [f"grad_out[{k}]" for k in range(len(arrays))] if arrays[1:] else ["grad_out"]
+        clobbered = GRAD_OUT in self.contract.clobbers
+        return [
+            Operand(k, name, x, self.contract, backward=True, is_grad_out=True, clobbered=clobbered)
+            for k, (name, x) in enumerate(zip(names, arrays, strict=True))
+        ]
+
+    def check_shared_strides(self) -> None:
+        """Call the kernel on the given inputs with the broadcast strides that some came with."""
+        inputs = self.operands[len(self.operands) - len(self.case.arguments) :]
+        layouts = {
+            operand.position: layout_with(each.steps)
+            for operand, each in zip(inputs, self.case.arguments, strict=True)
+            if each.steps is not None and operand.layout is DENSE and not operand.writable
+        }
+        if layouts:
+            self.judge(self.given, self.run(self.given, self.buffers(self.given, layouts)))
 
     @contextmanager
     def other_poison(self) -> Iterator[None]:
@@ -121,7 +157,9 @@ class Session(ABC, Generic[AnyExperiment]):
     ) -> list[Buffer]:
         """The arguments in guarded memory, laid out as the caller's were, or as `layouts` say."""
         return [
-            Buffer.holding(x, (layouts or {}).get(operand.position, operand.layout))
+            Buffer.holding(
+                x, (layouts or {}).get(operand.position, operand.layout), self.runner.allocate
+            )
             for operand, x in zip(self.operands, experiment.arrays, strict=True)
         ]
 
@@ -136,20 +174,24 @@ class Session(ABC, Generic[AnyExperiment]):
         return results
 
     def call(self, arrays: Arrays, buffers: Sequence[Buffer], *arguments: Any, **out: Any) -> Any:
-        """Call the kernel, and see that it leaves its arguments alone."""
+        """Call the kernel, and see that it writes only where it may."""
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
         self.arguments = arrays
+        pairs = list(zip(self.operands, buffers, strict=True))
+        for operand, buffer in pairs:
+            if operand.writable:  # a probe may use the same buffers again
+                buffer.restore()
         try:
-            returned = self.case.kernel(*arguments, **out)
+            returned = call_kernel(
+                self.runner, arguments, self.case.scalar_values | out, self.during
+            )
         except UnsupportedError:
+            self.refusals += 1
             raise
-        except Exception as error:
-            if self.probe is None:
-                raise
-            raise KernelRaised(f"the kernel raised {error!r}") from error
         self.calls += 1
-        for operand, buffer in zip(self.operands, buffers, strict=True):
-            if buffer.changed():
-                raise CheckFailure(_mutation(operand.name, buffer))
+        for operand, buffer in pairs:
+            _require_untouched(operand, buffer)
         return returned
 
     def fitting(self, answer: NDArray, dtype: DType) -> NDArray:
@@ -157,8 +199,8 @@ class Session(ABC, Generic[AnyExperiment]):
         low, high = value_range(dtype)
         if not is_floating(dtype):
             return np.asarray((answer >= low) & (answer <= high))
-        if self.contract.compute_dtype == FLOAT16:
-            high = format_of(FLOAT16).largest
+        if self.contract.compute_dtype is not None:
+            high = min(high, format_of(self.contract.compute_dtype).largest)
         size = np.abs(answer if is_wide(answer) else answer * 1.0)
         return np.asarray(size <= min(HEADROOM * high, LARGEST_ANSWER))
 
@@ -180,12 +222,29 @@ def as_results(returned: Any, names: Iterable[str]) -> Arrays:
     return results
 
 
-def _mutation(name: str, buffer: Buffer) -> str:
-    changed = buffer.changed_elements()
-    if not changed.any():
-        return f"the kernel wrote out of bounds, beside its {name}"
-    first = index_of(int(changed.argmax()), changed.shape)
-    return (
-        f"the kernel modified its {name}: {np.count_nonzero(changed)} of {changed.size} elements"
-        f" changed, the first at index {first}"
-    )
+def call_kernel(
+    runner: Runner, arguments: tuple[Any, ...], keywords: Mapping[str, Any], during: str
+) -> Any:
+    """Tells the kernel's own exceptions from a refusal, and from the checker's findings."""
+    try:
+        return runner.call(arguments, keywords, during)
+    except (UnsupportedError, CheckFailure, OnlyTopLevelGradients):
+        raise
+    except (Exception, SystemExit) as error:
+        raise KernelRaised(f"the kernel raised {error!r:.300}") from error
+
+
+def _require_untouched(operand: Operand, buffer: Buffer) -> None:
+    if not operand.writable and (changed := buffer.changed_elements()).any():
+        first = index_of(int(changed.argmax()), changed.shape)
+        ways_out = "If it may destroy that array, name it in clobbers="
+        raise CheckFailure(
+            f"the kernel modified its {operand.name}: {np.count_nonzero(changed)} of"
+            f" {changed.size} elements changed, the first at index {first}",
+            [
+                ways_out
+                + "; if it is meant to update it, wrap it in optest.InOut" * (not operand.backward)
+            ],
+        )
+    if any(buffer.strays()):
+        raise CheckFailure(f"the kernel wrote out of bounds, beside its {operand.name}")

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from optest.explain.diagnosis import describe
 from optest.model.rounding import NDArray, format_of, round_to, widen
 from optest.model.verdict import CheckFailure, Mismatch
 from optest_kernels.core.dtypes import FLOAT64, DType, is_floating
@@ -46,7 +45,7 @@ def mismatch_failure(mismatch: Mismatch, complaint: str | None = None) -> CheckF
         mismatch.limit[index],
     )
     worst = element_line(index, actual, expected, float(limit), mismatch.dtype)
-    return CheckFailure(summary, [worst, *describe(mismatch)], mismatch)
+    return CheckFailure(summary, [worst], mismatch)
 
 
 def _worst(mismatch: Mismatch) -> tuple[int, ...]:

@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 import ml_dtypes
 import numpy as np
 
-from optest.frontends.operators.call import OperatorCall, as_tuple
+from optest.frontends.operators.call import OperatorCall
+from optest.model.trees import as_tuple
 from optest_kernels.core.dtypes import Array, is_floating
 
 # Two operands, the expectation and the result may each have lost up to one step of the dtype.

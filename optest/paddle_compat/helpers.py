@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from optest.frontends.operators.call import as_tuple
+from optest.model.trees import as_tuple
 from optest_kernels.core import dispatch
 from optest_kernels.core.dtypes import BFLOAT16, Array, is_floating
 from optest_kernels.core.op import Op

@@ -9,12 +9,14 @@ import numpy as np
 
 from optest.judging.operands import Operand
 from optest.judging.oracle import Arrays, replaced
-from optest.judging.session import KernelRaised, Session
-from optest.running.buffers import DENSE, Layout, dense_steps
+from optest.judging.session import Session
+from optest.model.arguments import dense_steps
+from optest.model.verdict import KernelRaised
+from optest.running.buffers import ALIGNMENT, DENSE, Layout
 from optest_kernels.core.dtypes import Shape
 from optest_kernels.core.errors import UnsupportedError
 
-from .catalogue import Family, probe
+from .probe import Family, probe
 from .state import same_bits
 
 ROW_PADDING = 3  # elements: odd, so that no row but the first is aligned
@@ -81,6 +83,8 @@ def _try_broadcast(session: Session[Any], operand: Operand) -> None:
     axes = [axis for axis, length in enumerate(given.shape) if length > 1]
     if not axes or not given.size or not (operand.floating or given.ndim > 1):
         return
+    if operand.writable or not operand.is_data:
+        return
     # Framework gradients of a sum arrive as one value, broadcast along every axis.
     for repeated in [axes[:1], axes] if operand.is_grad_out and axes[1:] else [axes[:1]]:
         first = given[tuple(slice(1 if i in repeated else None) for i in range(given.ndim))]
@@ -94,8 +98,15 @@ def _try_broadcast(session: Session[Any], operand: Operand) -> None:
             )
 
 
-@probe("strided", Family.MEMORY, "an operand that is read as if it were contiguous")
+@probe(
+    "strided",
+    Family.MEMORY,
+    "an operand that is read as if it were contiguous",
+    way_out="If the kernel takes dense row-major arrays only, declare layout='contiguous'",
+)
 def strided(session: Session[Any]) -> None:
+    if session.contract.layout == "contiguous":
+        return
     for description, (rank, layout) in STRIDED.items():
         operands = [operand for operand in session.operands if operand.given.ndim >= rank]
         _each_then_all(session, operands, description, **vars(layout))
@@ -112,8 +123,21 @@ def strided(session: Session[Any]) -> None:
             raise
 
 
-@probe("unaligned", Family.MEMORY, "an aligned vector load, or a read past either end")
+@probe(
+    "unaligned",
+    Family.MEMORY,
+    "an aligned vector load, or a read past either end",
+    way_out="If the kernel needs aligned arrays, declare it in bytes, as with align=16",
+)
 def unaligned(session: Session[Any]) -> None:
+    if (align := session.contract.align or 1) > 1:
+        # Still shifted, by the least that the contract allows, for the poison beside the array.
+        for operand in session.operands:
+            shift = max(align, operand.dtype.itemsize) % ALIGNMENT
+            _each_then_all(
+                session, [operand], f"aligned to only {align} bytes", offset_bytes=shift, poison=1
+            )
+        return
     shifted = "one element past an aligned address"
     _each_then_all(session, session.operands, shifted, offset_elements=1, poison=1)
     wide = [operand for operand in session.operands if operand.dtype.itemsize > 1]
@@ -122,11 +146,17 @@ def unaligned(session: Session[Any]) -> None:
 
 @probe("read_only", Family.MEMORY, "an input that is used as scratch space and then restored")
 def read_only(session: Session[Any]) -> None:
-    _each_then_all(session, session.operands, "read-only", writable=False)
+    operands = [operand for operand in session.operands if not operand.writable]
+    _each_then_all(session, operands, "read-only", writable=False)
 
 
-@probe("poison", Family.MEMORY, "an `out` that is read before it is written, or not written")
+@probe(
+    "poison",
+    Family.MEMORY,
+    "an `out` that is read before it is written, or not written",
+    backward=False,
+)
 def poison(session: Session[Any]) -> None:
-    if session.case.takes_out and not session.backward:
+    if session.case.takes_out:
         with session.other_poison():
             _try_layout(session, session.given, session.baseline, {}, "huge values left in `out`")

@@ -10,7 +10,7 @@ from optest.judging.oracle import replaced
 from optest.judging.session import Session
 from optest.model.rounding import NDArray
 
-from .catalogue import Family, probe
+from .probe import Family, probe
 from .values import MASKED_SHARE
 
 EVERY_POSITION = 9  # up to the size of a 3x3 window, each position gets a call of its own
@@ -43,7 +43,7 @@ def _move_through(session: Session[Any], value: float, tries: int) -> None:
         if not operand.given.size or not operand.admits(value):
             continue
         positions = list(_positions(operand, session.rng, tries))
-        if session.backward and not operand.is_grad_out:
+        if operand.is_primal:
             # Only a mask has a gradient that all conventions agree on, and each costs differences.
             positions = positions[1:2] if value == -np.inf else []
         for text, where in positions:

@@ -9,11 +9,13 @@ from optest.judging.comparison import bias_complaint
 from optest.judging.operands import Operand
 from optest.judging.oracle import Arrays, replaced
 from optest.judging.session import Session
+from optest.model import guesses
+from optest.model.arguments import Role
 from optest.model.rounding import NDArray
 from optest.model.verdict import CheckFailure
 from optest.running.buffers import bits
 
-from .catalogue import Family, probe
+from .probe import Family, probe
 
 REPEATS = 8
 # A correct kernel errs past the limit of persistent bias, on one side, in under half of its draws.
@@ -30,11 +32,11 @@ def same_bits(results: Arrays, others: Arrays) -> bool:
 def fresh(operand: Operand, rng: np.random.Generator) -> NDArray:
     """Other values like the given ones. Floats get full mantissas and a new overall size."""
     given = operand.given
-    if given.size == 0:
+    if given.size == 0 or operand.role in (Role.FIXED, Role.OFFSETS):
         return given
     if not operand.floating:  # indices must stay valid, and sorted offsets sorted
-        is_sorted = given.ndim == 1 and (given[1:] >= given[:-1]).all()
-        return given if is_sorted else rng.permutation(given.ravel()).reshape(given.shape)
+        shuffled = rng.permutation(given.ravel()).reshape(given.shape)
+        return given if guesses.is_rising(given) else shuffled
     values = rng.permutation(operand.values(rng).ravel()).reshape(given.shape)
     # Moving towards another of the values keeps within their range, and so within most domains.
     anchor = rng.choice(values.ravel()) if values.min() > 0 or values.max() < 0 else 0.0
@@ -133,7 +135,7 @@ def mantissa(session: Session[Any]) -> None:
         if not session.mantissas.is_undecided():
             break
         # A new grad_out alone changes every bit of a gradient, and costs no reference call.
-        operands = [o for o in session.operands if o.is_grad_out or not session.backward]
+        operands = [o for o in session.operands if not o.is_primal]
         drawn = [fresh(operand, session.rng) for operand in operands]
         if experiment := session.expect((*drawn, *session.given.arrays[len(drawn) :])):
             session.verify(experiment)

@@ -16,7 +16,7 @@ from optest.model.rounding import NDArray, format_of, widen
 from optest.model.verdict import CheckFailure
 from optest_kernels.core.dtypes import DType, is_floating
 
-from .catalogue import Family, probe
+from .probe import Family, probe
 
 SHORTEST = 64  # terms; a shorter sum has too few blocks
 HEAD = 1024.0  # leaves room in float16 for sums above it, and for a normal tail below
@@ -31,7 +31,7 @@ def swamped(session: Session[Any]) -> None:
     if (declared is not None and declared.itemsize == 2) or session.contract.slack > 1:
         return
     for operand in narrow:
-        if operand.is_grad_out or not session.backward:
+        if operand.is_data and not operand.is_primal:
             growth = TAIL_ROUNDOFFS * max(each.roundoff for each in narrow)
             for session.situation, head, tail in _splits(operand, growth):
                 _require_tail_counted(session, operand, head, tail, growth)
@@ -53,7 +53,7 @@ def _splits(operand: Operand, growth: float) -> Iterator[tuple[str, NDArray, NDA
 def _require_tail_counted(
     session: Session[Any], operand: Operand, head: NDArray, tail: NDArray, growth: float
 ) -> None:
-    arrays = session.given.arrays if session.backward else _ones(session)
+    arrays = session.given.arrays if operand.is_grad_out else _ones(session)
 
     def trial_of(values: NDArray) -> Any:
         return session.expect(replaced(arrays, operand.position, operand.stored(values)))
@@ -62,13 +62,13 @@ def _require_tail_counted(
     if not (short and whole):
         return
     before = session.run(short)
-    if session.backward:  # a gradient is linear in grad_out, so the kernel shows what is due
+    if operand.is_grad_out:  # a gradient is linear in grad_out, so the kernel shows what is due
         bases = [widen(result) for result in before]
         totals = [a + widen(b) for a, b in zip(bases, session.run(trial_of(tail)), strict=True)]
     else:
         bases, totals = short.outputs, whole.outputs
     for k, (old, new) in enumerate(zip(before, session.run(whole), strict=True)):
-        is_judged = session.backward or k not in session.case.unchecked_outputs
+        is_judged = operand.is_grad_out or k not in session.case.unchecked_outputs
         if is_judged and is_floating(old.dtype) and old.shape == new.shape:
             due = _summing(bases[k], totals[k], growth, old.dtype)
             if due.any() and (old == new)[due].all():

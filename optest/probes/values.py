@@ -12,14 +12,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from optest.judging.conversions import near_midpoints
-from optest.judging.operands import HALF_LIMIT, WIDE_LIMIT, Operand
+from optest.judging.operands import WIDE_LIMIT, Operand
 from optest.judging.oracle import replaced
 from optest.judging.session import Session
 from optest.judging.statistics import finite_or_zero, peak, rms
+from optest.model import guesses
 from optest.model.rounding import NDArray, format_of, widen
 from optest_kernels.core.dtypes import accumulator
 
-from .catalogue import Family, probe
+from .probe import Family, Probe, probe
 
 Rng: TypeAlias = np.random.Generator
 Candidates: TypeAlias = Callable[[Operand, NDArray, Rng], Iterator[NDArray]]
@@ -35,6 +36,7 @@ SPIKE = 64.0  # times the peak: one such term outweighs the rounding of thousand
 MASKED_SHARE = 0.4  # of each row
 HALVES_MAGNITUDE = 8.0  # takes in the thresholds of the usual activations
 HUNDREDS = 1024.0  # a typical square then overflows float16
+MODEST = 2.0**16  # a product of several such values still fits float32
 SHORT_AXIS = 8  # up to here, random values put an extremum at every position often enough
 NEARBY = 8.0  # roundoffs between two inputs that nearly coincide
 MIDPOINTS = 256  # enough for both parities, both neighbours and the edges of the range
@@ -52,12 +54,10 @@ class Together(Enum):
 
 def value_probe(
     name: str, exposes: str, together: Together = Together.NONE, *, backward: bool = True
-) -> Callable[[Candidates], Candidates]:
-    def register(candidates: Candidates) -> Candidates:
-        @probe(name, Family.VALUES, exposes)
+) -> Callable[[Candidates], Probe]:
+    def make(candidates: Candidates) -> Probe:
+        @probe(name, Family.VALUES, exposes, backward=backward)
         def run(session: Session[Any]) -> None:
-            if session.backward and not backward:
-                return
             changed = {}
             for operand in session.operands:
                 values = _try_each(session, operand, candidates)
@@ -66,13 +66,13 @@ def value_probe(
             if together is not Together.NONE:
                 _try_together(session, changed)
 
-        return candidates
+        return run
 
-    return register
+    return make
 
 
 def _try_each(session: Session[Any], operand: Operand, candidates: Candidates) -> NDArray | None:
-    if not operand.floating or not operand.given.size:
+    if not (operand.floating and operand.is_data and operand.given.size):
         return None
     values = candidates(operand, operand.values(session.rng), session.rng)
     return try_first(session, operand, map(operand.stored, values))
@@ -80,7 +80,7 @@ def _try_each(session: Session[Any], operand: Operand, candidates: Candidates) -
 
 def _try_together(session: Session[Any], changed: dict[int, NDArray]) -> None:
     # Products of several huge values overflow any float32 kernel, and sooner its derivative.
-    limit = HUNDREDS if session.backward else HALF_LIMIT
+    limit = HUNDREDS if any(operand.is_primal for operand in session.operands) else MODEST
     modest = {i: x for i, x in changed.items() if peak(finite_or_zero(widen(x))) <= limit}
     session.situation = f"applied to {' and '.join(session.operands[i].name for i in modest)}"
     arrays = tuple(modest.get(i, x) for i, x in enumerate(session.given.arrays))
@@ -92,7 +92,7 @@ def try_first(
     session: Session[Any], operand: Operand, candidates: Iterable[NDArray]
 ) -> NDArray | None:
     session.situation = f"applied to {operand.name}"
-    for values in candidates:
+    for values in candidates if operand.is_data else ():
         if values.tobytes() == operand.given.tobytes():
             return None
         if experiment := session.expect(replaced(session.given.arrays, operand.position, values)):
@@ -152,7 +152,9 @@ def small(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
 
 @value_probe("tiny", "an intermediate that underflows, and is then divided by")
 def tiny(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
-    if operand.is_grad_out and operand.limit > HALF_LIMIT:  # a gradient is linear in it
+    if (
+        operand.is_grad_out and format_of(operand.dtype).smallest_normal < 1 / WIDE_LIMIT
+    ):  # a gradient is linear in it
         yield operand.scaled(values, 1 / WIDE_LIMIT)
     for size in _magnitudes(operand):
         # Float16's limit has a subnormal reciprocal; start just above its smallest normal.
@@ -161,6 +163,8 @@ def tiny(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
 
 @value_probe("subnormal", "subnormal inputs that are flushed or misread", backward=False)
 def subnormal(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
+    if operand.contract.subnormals == "flush":
+        return
     # Most values stay, since a norm of subnormals alone would underflow in any float32 kernel.
     chosen = np.arange(values.size).reshape(values.shape) % 7 == 1
     sizes = format_of(operand.dtype).smallest_normal * rng.uniform(2.0**-6, 1, values.shape)
@@ -228,10 +232,13 @@ def masked(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
 
 
 @probe(
-    "sorted", Family.VALUES, "a window or a running extremum that misses its first or last element"
+    "sorted",
+    Family.VALUES,
+    "a window or a running extremum that misses its first or last element",
+    backward=False,
 )
 def ordered(session: Session[Any]) -> None:
-    for operand in () if session.backward else session.operands:
+    for operand in session.operands:
         for axis, length in enumerate(operand.given.shape):
             if operand.floating and operand.given.size and length > SHORT_AXIS:
                 rising = np.sort(operand.values(session.rng), axis)
@@ -253,9 +260,14 @@ def equal(session: Session[Any]) -> None:
                     session.verify(experiment)
 
 
-@probe("midpoints", Family.VALUES, "a cast that truncates, breaks ties wrongly or rounds twice")
+@probe(
+    "midpoints",
+    Family.VALUES,
+    "a cast that truncates, breaks ties wrongly or rounds twice",
+    backward=False,
+)
 def midpoints(session: Session[Any]) -> None:
-    if session.backward or not (session.case.exact or session.converts):
+    if not (session.case.exact or session.converts):
         return
     operand, target = session.operands[0], session.baseline[0].dtype
     if not operand.floating or target.kind == "b" or target == operand.dtype:
@@ -272,9 +284,8 @@ def integers(session: Session[Any]) -> None:
         if given.size == 0 or given.dtype.kind not in "iu":
             continue
         signed = bool(given.min() < 0)
-        # Anything else may be an index, a label or a length, whose range only the caller knows.
-        alone = not any(other.floating for other in session.operands)
-        if operand.domain or (alone and (signed or given.itemsize <= 2)):
+        beside_floats = any(other.floating for other in session.operands)
+        if operand.domain or guesses.is_integer_data(given, beside_floats=beside_floats):
             if given.itemsize == 8:  # sums must fit the widest accumulator that there is
                 low, high = (
                     max(low, -INT64_LIMIT // given.size),
@@ -289,15 +300,8 @@ def integers(session: Session[Any]) -> None:
 def collisions(session: Session[Any]) -> None:
     for operand in session.operands:
         given = operand.given
-        if given.dtype.kind in "iu" and not operand.is_grad_out and _is_unconstrained(given):
+        if given.dtype.kind in "iu" and not operand.is_grad_out and guesses.may_collide(given):
             try_first(session, operand, [np.full_like(given, given.max())])
-
-
-def _is_unconstrained(indices: NDArray) -> bool:
-    """Indices that are in order, or all different along some axis, may have to be."""
-    flat, axes = indices.ravel(), [axis for axis, n in enumerate(indices.shape) if n > 1]
-    repeats = all((np.diff(np.sort(indices, axis), axis=axis) == 0).any() for axis in axes)
-    return repeats and bool((flat[1:] < flat[:-1]).any())
 
 
 def _integers(given: NDArray, low: int, high: int, rng: Rng) -> Iterator[NDArray]:

@@ -14,7 +14,7 @@ class Autograd:
     function: Callable[..., Any]
     wrt: Sequence[int] | None = None  # check_grad fills it in; None means the floating inputs
 
-    def __call__(self, grad_out: Any, *inputs: Any) -> Any:
+    def __call__(self, grad_out: Any, /, *inputs: Any, **keywords: Any) -> Any:
         library = differentiating_library(inputs)
         floating = [i for i, x in enumerate(inputs) if library.owns(x) and library.is_floating(x)]
         wrt = floating if self.wrt is None else self.wrt
@@ -23,7 +23,7 @@ class Autograd:
 
         def floating_outputs(*primals: Array) -> tuple[Array, ...]:
             arguments = dict(enumerate(inputs)) | dict(zip(wrt, primals, strict=True))
-            returned = self.function(*arguments.values())
+            returned = self.function(*arguments.values(), **keywords)
             outputs = returned if isinstance(returned, tuple | list) else (returned,)
             outputs = tuple(y for y in outputs if library.is_floating(y))
             shapes, expected = ([tuple(y.shape) for y in each] for each in (outputs, seeds))

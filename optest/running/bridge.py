@@ -2,26 +2,24 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
+from optest.model.case import Function
 from optest_kernels.core.place import Place
 
-from .autograd import Autograd, differentiating_library
 from .crossing import Crossing, each_array, fetch
 from .library import Library, place_of
 
-Function: TypeAlias = Callable[..., Any]
-
 
 @dataclasses.dataclass(frozen=True)
-class _NumpyReference:
+class NumpyReference:
     function: Function
 
-    def __call__(self, *inputs: Any, **attributes: Any) -> Any:
+    def __call__(self, /, *inputs: Any, **attributes: Any) -> Any:
         return self.function(*inputs, **attributes)
 
 
@@ -29,7 +27,7 @@ def numpy_reference(fn: Function) -> Function:
     """Mark a reference that takes NumPy arrays, whichever library the kernel's inputs are from."""
     if not callable(fn):
         raise TypeError(f"optest.numpy_reference takes a function, not {type(fn).__name__}")
-    return _NumpyReference(fn)
+    return NumpyReference(fn)
 
 
 def numpy_dtype(value: Any) -> Any:
@@ -42,63 +40,61 @@ def numpy_dtype(value: Any) -> Any:
 
 
 class Bridge:
-    """The inputs of one check. Each reaches the kernel in its own library, on its own device."""
+    """The arrays of one check. Each reaches the kernel in its own library, on its own device."""
 
-    def __init__(self, inputs: Sequence[Any]) -> None:
-        self._given = tuple(inputs)
-        self._places = tuple(map(place_of, inputs))
-        self.inputs = tuple(
-            fetch(place, x) if place else x for place, x in zip(self._places, inputs, strict=True)
-        )
+    def __init__(self, arrays: Sequence[Any]) -> None:
+        self.places = tuple(map(place_of, arrays))
         # Results, `out` and grad_out live on the device, though lengths or indices may not.
-        pairs = [(place, x) for place, x in zip(self._places, inputs, strict=True) if place]
+        pairs = [(place, x) for place, x in zip(self.places, arrays, strict=True) if place]
         self._anchor: Any
         home, self._anchor = min(
             pairs, key=lambda pair: pair[0].name == "cpu", default=(None, None)
         )
-        self._home = _detached(home)
+        self.home = _detached(home)
 
     @property
     def place(self) -> str:
         """The name of the place on which the kernel runs."""
-        return self._home.name if self._home else "cpu"
+        return self.home.name if self.home else "cpu"
+
+    @property
+    def mutable(self) -> bool:
+        return not isinstance(self.home, Library) or self.home.mutable
 
     def forward(self, kernel: Function) -> Function:
-        return self._kernel(kernel, self._places)
+        return self._kernel(kernel, self.places)
 
-    def backward(self, backward: Function, wrt: Sequence[int]) -> Function:
-        if isinstance(backward, Autograd):
-            differentiating_library(self._given)  # misuse, to be told apart from a wrong kernel
-            backward = dataclasses.replace(backward, wrt=tuple(wrt))
-        return self._kernel(backward, (self._home, *self._places))
+    def backward(self, backward: Function) -> Function:
+        return self._kernel(backward, (self.home, *self.places))
 
     def reference(self, reference: Function) -> Function:
-        home = self._home
-        if home is None or isinstance(reference, _NumpyReference):
+        home = self.home
+        if home is None:
             return reference
         mode = home.float64_mode if isinstance(home, Library) else contextlib.nullcontext
-        copying = self._on_device(_copying(reference, home, [*map(_detached, self._places)]))
+        copying = self._on_device(_copying(reference, home, [*map(_detached, self.places)]))
 
-        def in_float64(*inputs: Any) -> Any:
+        def in_float64(*inputs: Any, **scalars: Any) -> Any:
             with mode():
-                return copying(*inputs)
+                return copying(*inputs, **scalars)
 
         return in_float64
 
     def _kernel(self, kernel: Function, places: Sequence[Place | None]) -> Function:
-        home = self._home
-        if home is None:
+        if self.home is None:
             return kernel
-        if isinstance(home, Library) and not home.mutable:
-            return _copying(kernel, home, places)
-        return self._on_device(Crossing(kernel, home, places))
+        if not self.mutable:
+            return _copying(kernel, self.home, places)
+        return self._on_device(Crossing(kernel, self.home, places))
 
     def _on_device(self, function: Function) -> Function:
         """CuPy allocates and launches on the current device, which need not hold the inputs."""
+        home, anchor = self.home, self._anchor
+        if home is None or isinstance(home, Library):
+            return function
 
         def call(*arguments: Any, **keywords: Any) -> Any:
-            assert self._home is not None
-            with self._home.activate([self._anchor]):
+            with home.activate([anchor]):
                 return function(*arguments, **keywords)
 
         return call
@@ -112,14 +108,11 @@ def _copying(function: Function, home: Place, places: Sequence[Place | None]) ->
     """`function` on copies, for when nothing but its result matters."""
 
     def send(place: Place | None, value: Any) -> Any:
-        is_array = isinstance(value, np.ndarray | np.generic)
-        return place.to_device(np.array(value, order="C")) if place and is_array else value
+        return place.to_device(np.array(value, order="C")) if place else value
 
-    def call(*arguments: Any, out: Any = None) -> Any:
-        if out is not None:
-            raise TypeError("JAX arrays are immutable, so a kernel of them cannot take `out`")
+    def call(*arguments: Any, **scalars: Any) -> Any:
         pairs = zip(places, arguments, strict=True)
-        returned = function(*(each_array(partial(send, place), x) for place, x in pairs))
-        return each_array(partial(fetch, home), returned)
+        sent = (each_array(partial(send, place), x) for place, x in pairs)
+        return each_array(partial(fetch, home), function(*sent, **scalars))
 
     return call

@@ -1,25 +1,27 @@
 """Arrays in any layout, set in poisoned memory so that a stray read or write shows."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from typing import TypeAlias
 
 import numpy as np
 
+from optest.model.arguments import dense_steps
 from optest.model.rounding import NDArray, format_of
 from optest_kernels.core.dtypes import DType, Shape, is_floating
 
 GUARD_BYTES = 8192  # on each side: a whole block of 1024 threads writing float64
-ALIGNMENT = 64  # of a plain array: the widest vector load
+ALIGNMENT = 256  # of an array that no probe has shifted: what cudaMalloc gives
 POISON_BYTES = (0xA5, 0x5A)  # for integers: unlike each other in every bit
 POISON_PAYLOAD = 0x15  # marks our NaN, so that it is told from one that the kernel computed
 
+Allocate: TypeAlias = Callable[[int], NDArray]  # so many bytes, which the kernel can reach
 
-def dense_steps(shape: Shape) -> Shape:
-    steps, step = [], 1
-    for length in reversed(shape):
-        steps.append(step)
-        step *= max(length, 1)
-    return tuple(reversed(steps))
+
+def private_memory(size: int) -> NDArray:
+    return np.empty(size, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -34,18 +36,15 @@ class Layout:
 DENSE = Layout()
 
 
-def layout_of(array: NDArray) -> Layout:
-    """Dense, with the axes in the order that `array` has them in memory."""
-    if array.flags.c_contiguous or 0 in array.strides:
-        return DENSE
-    steps = tuple(stride // array.itemsize for stride in np.empty_like(array).strides)
-    return Layout(lambda _: steps)
+def layout_with(steps: Shape | None) -> Layout:
+    return DENSE if steps is None else Layout(lambda _: steps)
 
 
 def bits(array: NDArray) -> NDArray:
     return array.view(f"u{array.itemsize}")
 
 
+@cache
 def poison(dtype: DType, which: int) -> NDArray:
     """One of two values that no kernel should produce. NaN spreads through sums, but comparisons
     drop it, so the second is huge and finite."""
@@ -59,56 +58,70 @@ def poison(dtype: DType, which: int) -> NDArray:
 
 
 class Buffer:
-    """An array amid guard bands. Everything starts out holding `fill`."""
+    """An array amid guard bands. The bands and any gaps between its elements hold `fill`."""
 
-    def __init__(self, shape: Shape, fill: NDArray, layout: Layout = DENSE) -> None:
-        size, steps = fill.itemsize, layout.steps(shape)
+    def __init__(
+        self,
+        shape: Shape,
+        fill: NDArray,
+        layout: Layout = DENSE,
+        allocate: Allocate = private_memory,
+        values: NDArray | None = None,
+    ) -> None:
+        """The array holds `values`, which must not change while it lives, or else `fill` too."""
+        size, steps, count = fill.itemsize, layout.steps(shape), math.prod(shape)
         reaches = [step * max(length - 1, 0) for step, length in zip(steps, shape, strict=True)]
         before = GUARD_BYTES // size - sum(reach for reach in reaches if reach < 0)
         before += -before % ALIGNMENT
         # A kernel that takes the array for dense must still stay inside the allocation.
-        count = int(np.prod(shape))
         after = GUARD_BYTES // size + max(count, 1 + sum(reach for reach in reaches if reach > 0))
         shift = layout.offset_elements * size + layout.offset_bytes
-        raw = np.zeros((before + after) * size + ALIGNMENT + shift, np.uint8)
+        raw = allocate((before + after) * size + ALIGNMENT + shift)
         start = -raw.ctypes.data % ALIGNMENT + shift
-        self._memory = raw[start : start + (before + after) * size]
-        self._memory.view(f"u{size}")[...] = bits(fill)
-        strides = tuple(step * size for step in steps)
-        self._view = (shape, fill.dtype, self._memory, before * size, strides)
-        self._inside = slice(before * size, (before + count) * size)
-        self.array: NDArray = np.ndarray(*self._view)
+        self._memory = raw[start : start + (before + after) * size].view(f"u{size}")
+        self._geometry = shape, before * size, tuple(step * size for step in steps)
+        self._first, self._fill = before, bits(fill)
+        self._end = before + count if steps == dense_steps(shape) else None  # None: it has gaps
+        if self._end is None:
+            self._memory[...] = self._fill
+        else:
+            self._memory[:before] = self._memory[self._end :] = self._fill
+        self.array: NDArray = self._elements(self._memory).view(fill.dtype)
         self.array.flags.writeable = layout.writable
-        self.fill = fill
-        self._snapshot = self._memory.tobytes()
+        self.store(fill if values is None else values)
 
     @classmethod
-    def holding(cls, values: NDArray, layout: Layout = DENSE) -> "Buffer":
+    def holding(
+        cls, values: NDArray, layout: Layout = DENSE, allocate: Allocate = private_memory
+    ) -> "Buffer":
         # An integer may be an index, and a wild one would crash the kernel that read it.
         floating = is_floating(values.dtype) or values.size == 0
         fill = poison(values.dtype, layout.poison) if floating else np.asarray(values.max())
-        buffer = cls(values.shape, fill, layout)
-        buffer.store(values)
-        return buffer
+        return cls(values.shape, fill, layout, allocate, values)
 
     def store(self, values: NDArray) -> None:
-        np.ndarray(*self._view)[...] = values
-        self._snapshot = self._memory.tobytes()
+        self._stored = bits(np.asarray(values))
+        self.restore()
 
-    def changed(self) -> bool:
-        """Whether the array, or anything around it, differs from what was stored."""
-        return self._memory.tobytes() != self._snapshot
+    def restore(self) -> None:
+        """Undo the kernel's changes to the elements."""
+        self._elements(self._memory)[...] = self._stored
 
     def changed_elements(self) -> NDArray:
-        shape, dtype, _, offset, strides = self._view
-        stored = np.ndarray(shape, dtype, self._snapshot, offset, strides)
-        return np.asarray(bits(np.ndarray(*self._view)) != bits(stored))
+        return np.asarray(self._elements(self._memory) != self._stored)
 
-    def overruns(self) -> tuple[int, int]:
-        """How many elements were written before, and after, a dense array."""
-        unit = f"u{self.fill.itemsize}"
-        before, after = self._memory[: self._inside.start], self._memory[self._inside.stop :]
+    def strays(self) -> tuple[int, int]:
+        """How many places outside the array were written: before its first element, and after."""
+        memory, end = self._memory, self._end
+        if end is None:
+            memory, end = memory.copy(), self._first
+            self._elements(memory)[...] = self._fill
+        before, after = memory[: self._first], memory[end:]
         return (
-            int(np.count_nonzero(before.view(unit) != bits(self.fill))),
-            int(np.count_nonzero(after.view(unit) != bits(self.fill))),
+            int(np.count_nonzero(before != self._fill)),
+            int(np.count_nonzero(after != self._fill)),
         )
+
+    def _elements(self, memory: NDArray) -> NDArray:
+        shape, offset, strides = self._geometry
+        return np.ndarray(shape, memory.dtype, memory, offset, strides)

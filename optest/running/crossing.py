@@ -16,12 +16,13 @@ from numpy.lib.array_utils import byte_bounds
 from optest_kernels.core.dtypes import Array
 from optest_kernels.core.place import Place
 
+from .buffers import ALIGNMENT
+
 Host: TypeAlias = np.ndarray[Any, Any]
 
 # Bytes that cross on each side of an array: more than any guard band, yet a small view of a
 # large array stays cheap.
 _MARGIN = 1 << 16
-_ALIGNMENT = 64  # the widest vector load; an address keeps its remainder by this
 
 
 def overrides(place: Place, method: str) -> bool:
@@ -72,14 +73,14 @@ class Crossing:
         self._allocations: dict[int, tuple[weakref.ref[Host], Array]] = {}
         self._results: list[tuple[weakref.ref[Host], _Mirror]] = []
 
-    def __call__(self, *arguments: Any, out: Any = None) -> Any:
+    def __call__(self, /, *arguments: Any, out: Any = None, **scalars: Any) -> Any:
         sent: list[tuple[Host, _Mirror]] = []
 
         def send(place: Place | None, argument: Any) -> Any:
             return each_array(lambda array: self._send(place, array, sent), argument)
 
         places = self._places or [self._home] * len(arguments)
-        keywords = {} if out is None else {"out": send(self._home, out)}
+        keywords = scalars if out is None else {**scalars, "out": send(self._home, out)}
         returned = self._function(*map(send, places, arguments), **keywords)
         for host, mirror in sent:
             mirror.copy_changes_to(host)
@@ -135,7 +136,8 @@ def _surroundings(array: Host) -> tuple[Host, int]:
         owner = base if isinstance(base, np.ndarray) else owner
         base = getattr(base, "base", None)
     (low, high), (floor, ceiling) = byte_bounds(array), byte_bounds(owner)
-    before = max(0, min(low - floor, _MARGIN + low % _ALIGNMENT)) // array.itemsize
+    # The vector starts at an aligned address, so the array is as aligned on the device as here.
+    before = max(0, min(low - floor, _MARGIN + low % ALIGNMENT)) // array.itemsize
     # A kernel that takes a broadcast array for dense reads that much further.
     after = max(0, min(ceiling - high, _MARGIN + array.nbytes)) // array.itemsize
     start, stop = low - before * array.itemsize, high + after * array.itemsize

@@ -47,3 +47,7 @@ class JaxDevice(Library):
 
 def of(array: Array) -> JaxDevice:
     return JaxDevice(min(array.devices(), key=lambda device: device.id))
+
+
+def named(kind: str) -> JaxDevice:
+    return JaxDevice(jax.devices(kind)[0])

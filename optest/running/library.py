@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from optest_kernels.core import registry
-from optest_kernels.core.dtypes import Array
+from optest_kernels.core.dtypes import Array, Shape
 from optest_kernels.core.place import Place
+
+from .crossing import Crossing
 
 # Module -> its array class. The adapter of each is the module NAME_arrays beside this one.
 _ARRAY_CLASSES = {"torch": "Tensor", "jax": "Array", "paddle": "Tensor"}
@@ -39,6 +41,10 @@ class Library(Place):
     def is_floating(self, array: Array) -> bool:
         raise NotImplementedError
 
+    def steps(self, array: Array) -> Shape | None:
+        """The array's strides in elements, if the library has strides."""
+        return None
+
 
 def place_of(array: object) -> Place | None:
     """Where an array lives; None for NumPy's, and for what is no array."""
@@ -50,3 +56,22 @@ def place_of(array: object) -> Place | None:
             adapter: Place = importlib.import_module(f"{__package__}.{name}_arrays").of(array)
             return adapter
     return registry.place_of(array)
+
+
+def address_of(place: Place) -> str:
+    """Text from which `sent_to` finds the place again, such as "torch cuda"."""
+    if not isinstance(place, Library):
+        return place.name
+    return f"{type(place).__module__.rpartition('.')[2].removesuffix('_arrays')} {place.name}"
+
+
+def sent_to(address: str, array: np.ndarray[Any, Any]) -> Array:
+    """`array` in a library and on a kind of device, with its strides where those can be kept."""
+    library, _, device = address.partition(" ")
+    if library in _ARRAY_CLASSES and device:
+        place: Place = importlib.import_module(f"{__package__}.{library}_arrays").named(device)
+    else:
+        place = registry.place(address)
+    received: list[Array] = []
+    Crossing(received.append, place)(array)
+    return received[0]

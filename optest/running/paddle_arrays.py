@@ -53,3 +53,7 @@ class PaddleDevice(Library):
 
 def of(tensor: Array) -> PaddleDevice:
     return PaddleDevice(tensor.place)
+
+
+def named(kind: str) -> PaddleDevice:
+    return of(paddle.zeros([1]).to("gpu" if kind == "cuda" else kind))

@@ -8,6 +8,7 @@ import torch
 
 from optest_kernels.core.dtypes import BFLOAT16, Array, Shape
 
+from .buffers import ALIGNMENT
 from .library import Library
 
 
@@ -26,8 +27,12 @@ class TorchDevice(Library):
             tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
         else:
             tensor = torch.from_numpy(array)
-        # The copy is in torch's own memory, which is aligned as its kernels expect.
-        return self._leaf(tensor.to(self.device, copy=True))
+        # A GPU's allocator aligns as we promise to, but the CPU's only to 64 bytes.
+        size = tensor.element_size()
+        memory = tensor.new_empty(tensor.numel() + ALIGNMENT // size, device=self.device)
+        start = -memory.data_ptr() % ALIGNMENT // size
+        copy = memory[start : start + tensor.numel()].view(tensor.shape).copy_(tensor)
+        return self._leaf(copy.detach())
 
     def to_host(self, array: Array) -> np.ndarray[Any, Any]:
         if array.dtype == torch.bfloat16:
@@ -38,13 +43,18 @@ class TorchDevice(Library):
     def view(self, memory: Array, offset: int, shape: Shape, steps: Shape) -> Array | None:
         if min(steps, default=0) < 0:
             return None
-        return self._leaf(memory.detach().as_strided(shape, steps, offset))
+        return self._leaf(
+            memory.detach().as_strided(shape, steps, memory.storage_offset() + offset)
+        )
 
     def copy(self, source: Array, target: Array) -> None:
         target.detach().copy_(source.detach())
 
     def is_floating(self, array: Array) -> bool:
         return bool(array.is_floating_point())
+
+    def steps(self, array: Array) -> Shape | None:
+        return tuple(array.stride())
 
     def pull_back(
         self, function: Callable[..., Any], primals: Sequence[Array], seeds: Sequence[Array]
@@ -68,3 +78,7 @@ class TorchDevice(Library):
 
 def of(tensor: Array) -> TorchDevice:
     return TorchDevice(tensor.device, requires_grad=tensor.requires_grad)
+
+
+def named(kind: str) -> TorchDevice:
+    return TorchDevice(torch.device(kind), requires_grad=False)

@@ -134,7 +134,7 @@ def test_mode_keywords_are_accepted_here_and_nowhere_else():
         self.check_output(check_pir=True)
 
     assert outcome(with_a_mode) == "passed"
-    assert "unexpected keyword" in outcome(with_a_mode, base=optest.OpTest, place="cpu")
+    assert "unknown keyword" in outcome(with_a_mode, base=optest.OpTest, place="cpu")
     assert "Did you mean 'check_pir'" in outcome(lambda self: self.check_output(check_pri=True))
     assert "unknown attribute 'dims'" in outcome(check_output, attrs={"dims": 1})
 

@@ -4,7 +4,7 @@ import math
 import numbers
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 from .dtypes import DType, as_dtype, is_floating
 from .errors import unknown_name
@@ -12,6 +12,27 @@ from .errors import unknown_name
 Interval: TypeAlias = tuple[float, float]
 Domain: TypeAlias = Interval | Sequence[Interval | None]
 NAN_POLICIES = ("propagate", "unspecified")
+SUBNORMAL_POLICIES = ("keep", "flush")
+LAYOUTS = ("contiguous",)
+ALIGNMENTS = tuple(2**power for power in range(9))  # cudaMalloc promises no more than 256 bytes
+GRAD_OUT = "grad_out"  # its name among `clobbers`
+
+
+class ContractKeywords(TypedDict, total=False):
+    """What `check`, `check_grad`, `register_kernel` and `register_grad` all take."""
+
+    out_dtype: Any  # the output's dtype, or one per output, if it is not a floating input's
+    compute_dtype: Any  # the precision of intermediates, if not float32 sums and a few roundings
+    domain: Domain | None  # (low, high) of valid inputs, or a list of such pairs or None
+    nan: str  # "unspecified" if NaN and infinity may give anything
+    deterministic: bool  # repeated calls must be bit-equal
+    slack: float  # a factor on the noise allowance; needs a reason
+    skip_probes: str | Iterable[str] | None  # needs a reason
+    reason: str | None
+    clobbers: int | str | Iterable[int | str] | None  # inputs, or "grad_out", that it may destroy
+    layout: str | None  # "contiguous" if it takes dense row-major arrays only
+    align: int | None  # bytes to which every array must be aligned
+    subnormals: str  # "flush" if it may take subnormal numbers for zero
 
 
 @dataclass(frozen=True)
@@ -27,6 +48,10 @@ class Contract:
     slack: float = 1.0
     skip_probes: frozenset[str] = frozenset()
     reason: str | None = None
+    clobbers: tuple[int | str, ...] = ()
+    layout: str | None = None
+    align: int | None = None
+    subnormals: str = "keep"
 
     @classmethod
     def of(
@@ -40,6 +65,10 @@ class Contract:
         slack: float = 1.0,
         skip_probes: str | Iterable[str] | None = None,
         reason: str | None = None,
+        clobbers: int | str | Iterable[int | str] | None = None,
+        layout: str | None = None,
+        align: int | None = None,
+        subnormals: str = "keep",
     ) -> "Contract":
         skipped = frozenset([skip_probes] if isinstance(skip_probes, str) else skip_probes or ())
         if nan not in NAN_POLICIES:
@@ -62,17 +91,49 @@ class Contract:
         elif out_dtype is not None:
             out_dtype = as_dtype(out_dtype)
         shared, each = _parse_domain(domain)
+        if layout is not None and layout not in LAYOUTS:
+            raise ValueError(unknown_name("layout", layout, LAYOUTS))
+        if subnormals not in SUBNORMAL_POLICIES:
+            raise ValueError(unknown_name("subnormals policy", subnormals, SUBNORMAL_POLICIES))
+        if align is not None and (isinstance(align, bool) or align not in ALIGNMENTS):
+            raise ValueError(
+                f"align is in bytes: a power of two up to {ALIGNMENTS[-1]}, not {align!r}"
+            )
         return cls(
-            out_dtype,
-            compute_dtype,
-            shared,
-            each,
-            nan,
-            deterministic,
-            float(slack),
-            skipped,
-            reason,
+            out_dtype=out_dtype,
+            compute_dtype=compute_dtype,
+            domain=shared,
+            domains=each,
+            nan=nan,
+            deterministic=deterministic,
+            slack=float(slack),
+            skip_probes=skipped,
+            reason=reason,
+            clobbers=_parse_clobbers(clobbers),
+            layout=layout,
+            align=None if align is None else int(align),
+            subnormals=subnormals,
         )
+
+    def keywords(self) -> dict[str, Any]:
+        """The keywords that declare this contract."""
+        defaults = vars(Contract())  # compared as text, since float64 == None
+        declared = {k: v for k, v in vars(self).items() if repr(v) != repr(defaults[k])}
+        if "domains" in declared:
+            declared["domain"] = list(declared.pop("domains"))
+        if "skip_probes" in declared:
+            declared["skip_probes"] = sorted(self.skip_probes)
+        return declared
+
+    def declared(self) -> tuple[str, ...]:
+        """What the kernel demands of its caller, as the report lists it."""
+        declarations = [
+            (self.clobbers, f"clobbers={','.join(map(str, self.clobbers))}"),
+            (self.layout, f"layout={self.layout}"),
+            (self.align, f"align={self.align}"),
+            (self.subnormals != "keep", f"subnormals={self.subnormals}"),
+        ]
+        return tuple(text for applies, text in declarations if applies)
 
     def domain_of(self, position: int) -> Interval | None:
         """The declared range of the input at `position`."""
@@ -109,3 +170,11 @@ def _interval(pair: Any) -> Interval:
     if not pair[0] <= pair[1]:
         raise ValueError(f"domain needs low <= high; got {pair!r}")
     return float(pair[0]), float(pair[1])
+
+
+def _parse_clobbers(clobbers: Any) -> tuple[int | str, ...]:
+    several = isinstance(clobbers, Iterable) and not isinstance(clobbers, str)
+    names = tuple(clobbers) if several else () if clobbers is None else (clobbers,)
+    if not all(isinstance(x, numbers.Integral | str) and not isinstance(x, bool) for x in names):
+        raise TypeError(f"clobbers takes positions or names of inputs; got {clobbers!r}")
+    return tuple(x if isinstance(x, str) else int(x) for x in names)

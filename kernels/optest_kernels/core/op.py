@@ -46,6 +46,8 @@ class Op:
     default_library: Mapping[str, str] = field(default_factory=dict)  # by place; else "plain"
     package: str | None = None  # holds reference.py, cases.py, bench.py and the kernels
     given_reference: Callable[..., Any] | None = None
+    # For the checker alone: what a user declared of inputs and attributes, by their names.
+    wrappers: Mapping[str, Any] = field(default_factory=dict)
 
     @cached_property
     def reference(self) -> Callable[..., Any] | None:

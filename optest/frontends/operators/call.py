@@ -1,20 +1,28 @@
-"""One call of one variant of an operator, presented to the checker."""
+"""One call of one variant of an operator, from which its Cases are built."""
 
 import dataclasses
 import unittest
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from optest.model.case import Case
+from optest.frontends.signature import Signature
+from optest.model.case import Case, Function, Gradient, Search
+from optest.model.trees import as_tuple, bare
+from optest.model.verdict import CheckFailure
+from optest.model.wrappers import OneOf, Wrapper
+from optest.running.bridge import NumpyReference
+from optest.running.calling import FlatForward, FlatReference, OutputTree
+from optest.running.library import Library, place_of
 from optest.running.places import on_place
+from optest.running.registered import ChosenGradients, Dispatched
+from optest.running.runner import Runner
 from optest_kernels.core import dispatch, registry
 from optest_kernels.core.call import Call, prepare
-from optest_kernels.core.contract import Contract
-from optest_kernels.core.dtypes import Array, DType, is_floating
+from optest_kernels.core.dtypes import Array, is_floating
 from optest_kernels.core.errors import UnsupportedError
 from optest_kernels.core.kernel import Kernel, Variant
 from optest_kernels.core.op import Op
@@ -28,8 +36,10 @@ class Skipped(unittest.SkipTest, UnsupportedError):
 class OperatorCall:
     op: Op
     variant: Variant
-    inputs: tuple[Array | None, ...]  # one per slot
+    inputs: tuple[Array | None, ...]  # one per slot, as NumPy arrays
     attrs: Mapping[str, Any]  # parsed, with defaults
+    given: tuple[Any, ...] = ()  # the inputs in their wrappers and their own library, if any
+    choices: Mapping[str, OneOf] = field(default_factory=dict)  # by attribute
 
     @classmethod
     def of(
@@ -47,7 +57,9 @@ class OperatorCall:
         attrs = {k: v for k, v in attrs.items() if k not in dispatch.PREFERENCE_FLAGS}
         if op.dtype_attribute:
             attrs.setdefault(op.dtype_attribute, variant.dtype)
-        arrays = tuple(_on_host(inputs.get(slot)) for slot in op.inputs)
+        choices = {k: v for k, v in attrs.items() if isinstance(v, OneOf)}
+        attrs |= {name: each.choices[0] for name, each in choices.items()}
+        arrays = tuple(on_host(inputs.get(slot)) for slot in op.inputs)
         call = prepare(op, arrays, attrs)
         if call.dtype != variant.dtype:
             source = op.dtype_attribute or op.inputs[0]
@@ -55,7 +67,7 @@ class OperatorCall:
                 f"{op.name}: the variant is {variant}, but {source} is {call.dtype}; build it in"
                 f" the variant's dtype, or pin the test to {call.dtype}"
             )
-        return cls(op, variant, arrays, call.attrs)
+        return cls(op, variant, arrays, call.attrs, tuple(map(inputs.get, op.inputs)), choices)
 
     @cached_property
     def call(self) -> Call:
@@ -71,7 +83,7 @@ class OperatorCall:
         return tuple(self.inputs[position] for position in self.present)
 
     def with_arrays(self, arrays: Sequence[Array]) -> "OperatorCall":
-        return dataclasses.replace(self, inputs=self._by_slot(arrays))
+        return dataclasses.replace(self, inputs=self._by_slot(arrays), given=())
 
     def kernel(self, *, backward: bool) -> Kernel:
         """The kernel that will run, or a skip that says why none can."""
@@ -87,131 +99,180 @@ class OperatorCall:
         outputs = self.op.differentiable_outputs
         return (
             registry.find_kernel(self.op, self.variant, backward=True) is not None
-            and bool(self.op.differentiable_inputs(self.inputs))
+            and bool(self.differentiable_inputs())
             and (specs is None or all(is_floating(specs[i].dtype) for i in outputs))
         )
 
-    @cached_property
-    def forward(self) -> Callable[..., Any]:
-        """The kernel as a function of NumPy arrays: (*arrays, out=None)."""
-        return on_place(registry.place(self.variant.place), self._run_forward)
+    def differentiable_inputs(self) -> tuple[int, ...]:
+        """Slot positions. A Fixed input may have a gradient, but that is not checked."""
+        checked = {self.present[i] for i in self.signature.differentiable()}
+        return tuple(i for i in self.op.differentiable_inputs(self.inputs) if i in checked)
 
     @cached_property
-    def backward(self) -> Callable[..., tuple[Array, ...]]:
-        """The backward kernel as a function of NumPy arrays: (grad_out, *arrays)."""
-        return on_place(registry.place(self.variant.place), self._run_backward)
+    def signature(self) -> Signature:
+        op, inputs = self.op, list(self.inputs)
+        # A shipped kernel takes NumPy arrays or its place's own, whatever the test gave.
+        kernels = (registry.find_kernel(op, self.variant, backward=b) for b in (False, True))
+        takes_any_library = not any(kernel and kernel.planned for kernel in kernels)
+        for i in self.present:
+            given = self.given[i] if self.given else inputs[i]
+            original = given.value if isinstance(given, Wrapper) else given
+            if takes_any_library and isinstance(place_of(original), Library):
+                inputs[i] = original
+            wrapper = given if isinstance(given, Wrapper) else op.wrappers.get(op.inputs[i])
+            if wrapper is not None:
+                inputs[i] = dataclasses.replace(wrapper, value=inputs[i])
+        attrs = dict(self.attrs)
+        for name, declared in {**op.wrappers, **self.choices}.items():
+            if isinstance(declared, OneOf):
+                legal = (op.parse_attributes({name: x})[name] for x in declared.choices)
+                attrs[name] = OneOf(
+                    attrs[name], *(x for x in legal if repr(x) != repr(attrs[name]))
+                )
+        return Signature(inputs, attrs, op.inputs, keywords_are_scalars=True)
 
-    def outputs(self, like: Sequence[Array] = ()) -> tuple[Array, ...]:
-        """One plain forward call. `like` gives the shapes if only the test knows them."""
-        kernel, out = self.kernel(backward=False), None
-        if kernel.takes_out and self.call.plan is None:
-            shapes = as_tuple(self.reference(*self.arrays)) if self.op.reference else like
-            declared = kernel.contract.out_dtype or self.variant.dtype
-            dtypes = declared if isinstance(declared, tuple) else (declared,) * len(shapes)
-            out = tuple(np.zeros(np.shape(y), t) for y, t in zip(shapes, dtypes, strict=True))
-        results = as_tuple(
-            self.forward(*map(np.copy, self.arrays), **({"out": out} if out else {}))
-        )
+    def outputs(self) -> tuple[Array, ...]:
+        """The results of one plain forward call."""
+        case = self.plain_case()
+        with Runner(case.kernel_function) as runner:
+            arrays = tuple(map(np.copy, case.inputs))
+            results = as_tuple(runner.call(arrays, case.scalar_values, "the given inputs"))
         if len(results) != len(self.op.outputs):
-            raise AssertionError(
+            raise CheckFailure(
                 f"the kernel returned {len(results)} output(s) for {', '.join(self.op.outputs)}"
             )
         return tuple(map(np.asarray, results))
 
     def reference(self, *arrays: Array) -> Any:
-        assert self.op.reference is not None
-        return self.op.reference(*self._by_slot(arrays), **self.attrs)
+        scalars = {scalar.name: scalar.value for scalar in self.signature.scalars}
+        reference = self._reference(())
+        assert reference is not None
+        return reference(*arrays, **scalars)
 
     def forward_case(self) -> Case:
         kernel = self.kernel(backward=False)
-        contract = self._contract(kernel)
+        contract = kernel.contract
         if self.call.plan and contract.out_dtype is None:
             dtypes = tuple(spec.dtype for spec in self.call.plan.outputs)
             contract = dataclasses.replace(contract, out_dtype=bare(dtypes))
-        return self._case(
-            self.forward,
-            self.reference,
-            contract,
+        flat = FlatForward(self._function(backward=False), self.signature.template, OutputTree())
+        return dataclasses.replace(
+            self._case(flat, self._reference(self.signature.updated), None),
+            contract=contract,
             takes_out=kernel.takes_out,
             output_names=self.op.outputs,
             exact=self.op.exact,
         )
 
-    def backward_case(self, wrt: Sequence[int], outputs: Sequence[int]) -> Case:
-        """The gradients of the inputs at slots `wrt`, seeded through the `outputs` alone."""
-        every_input = self.op.differentiable_inputs(self.inputs)
-        every_output = self.op.differentiable_outputs
+    def plain_case(self, like: Sequence[Array] = ()) -> Case:
+        """With a kernel that needs no `out`. `like` gives the shapes if only the test knows."""
+        case = self.forward_case()
+        if not case.takes_out or self.call.plan:
+            return dataclasses.replace(case, takes_out=False)
+        shapes = as_tuple(self.reference(*self.arrays)) if self.op.reference else like
+        declared = case.contract.out_dtype or self.variant.dtype
+        dtypes = declared if isinstance(declared, tuple) else (declared,) * len(shapes)
+        specs = [(np.shape(y), dtype) for y, dtype in zip(shapes, dtypes, strict=True)]
+        write = case.kernel_function
 
-        def reference(*arrays: Array) -> Any:
-            results = as_tuple(self.reference(*arrays))
+        def allocating(*arrays: Array, **scalars: Any) -> tuple[Array, ...]:
+            out = tuple(np.zeros(*spec) for spec in specs)
+            write(*arrays, out=bare(out), **scalars)
+            return out
+
+        return dataclasses.replace(case, kernel_function=allocating, takes_out=False)
+
+    def backward_case(self, wrt: Sequence[int], outputs: Sequence[int]) -> Case:
+        """The gradients of the inputs at slots `wrt`, through the `outputs` alone."""
+        op, plan, whole = self.op, self.call.plan, self._reference(())
+
+        def reference(*arrays: Array, **scalars: Any) -> Any:
+            assert whole is not None
+            results = as_tuple(whole(*arrays, **scalars))
             return bare(tuple(results[position] for position in outputs))
 
-        def kernel(grad_out: Any, *arrays: Array) -> Any:
-            seeds = dict(zip(outputs, as_tuple(grad_out), strict=True))
-            if len(seeds) < len(every_output):
-                results = self.with_arrays(arrays).outputs()
-                seeds = dict(enumerate(map(np.zeros_like, results))) | seeds
-            gradients = self.backward(bare(tuple(seeds[i] for i in every_output)), *arrays)
-            if len(gradients) != len(every_input):
-                raise ValueError(
-                    f"{self.op.name}: the backward kernel returned {len(gradients)} gradient(s)"
-                    f" for {', '.join(self.op.inputs[position] for position in every_input)}"
-                )
-            return tuple(gradients[every_input.index(position)] for position in wrt)
+        every_input = op.differentiable_inputs(self.inputs)
+        flat = ChosenGradients(
+            self._function(backward=True),
+            self.signature.template,
+            [op.inputs[position] for position in every_input],
+            [every_input.index(position) for position in wrt],
+        )
+        dtypes = tuple(plan.outputs[position].dtype for position in outputs) if plan else None
+        gradient = Gradient(tuple(map(self.present.index, wrt)), dtypes=dtypes)
+        case = self._case(flat, whole and reference, gradient)
+        return dataclasses.replace(
+            case,
+            kernel_function=self._seeding_every_output(case.kernel_function, outputs),
+            output_names=tuple(op.outputs[position] for position in outputs),
+        )
 
-        names = tuple(self.op.outputs[position] for position in outputs)
-        contract = self._contract(self.kernel(backward=True))
-        return self._case(kernel, reference, contract, output_names=names)
+    def _seeding_every_output(self, backward: Function, outputs: Sequence[int]) -> Function:
+        """`backward` for a grad_out of the `outputs` alone, with zeros for the others."""
+        every_output = self.op.differentiable_outputs
+        forward = self.plain_case().kernel_function if len(outputs) < len(every_output) else None
 
-    def grad_dtypes(self, outputs: Sequence[int]) -> tuple[DType, ...] | None:
-        plan = self.call.plan
-        return tuple(plan.outputs[position].dtype for position in outputs) if plan else None
+        def kernel(grad_out: Any, /, *arrays: Array, **scalars: Any) -> Any:
+            given = dict(zip(outputs, as_tuple(grad_out), strict=True))
+            if forward is not None:
+                results = as_tuple(forward(*map(np.copy, arrays), **scalars))
+                given = dict(enumerate(map(np.zeros_like, results))) | given
+            return backward(bare(tuple(given[i] for i in every_output)), *arrays, **scalars)
 
-    def _case(
-        self,
-        kernel: Callable[..., Any],
-        reference: Callable[..., Any],
-        contract: Contract,
-        **fields: Any,
-    ) -> Case:
-        names = tuple(self.op.inputs[position] for position in self.present)
-        known = reference if self.op.reference else None
-        return Case(kernel, known, self.arrays, contract, input_names=names, **fields)
+        return kernel
 
-    def _contract(self, kernel: Kernel) -> Contract:
-        domains = kernel.contract.domains
-        if domains is None:
-            return kernel.contract
-        return dataclasses.replace(kernel.contract, domains=tuple(domains[i] for i in self.present))
+    def _case(self, flat: Function, reference: Function | None, gradient: Gradient | None) -> Case:
+        signature, backward = self.signature, gradient is not None
+        contract, bridge = self.kernel(backward=backward).contract, signature.bridge
+        if bridge.home is None:
+            kernel = on_place(registry.place(self.variant.place), flat)
+        else:
+            kernel = bridge.backward(flat) if backward else bridge.forward(flat)
+        return Case(
+            kernel,
+            reference,
+            signature.arguments(contract, backward=backward),
+            signature.scalars,
+            contract,
+            gradient,
+            is_valid=self._is_valid if self.op.plan else None,
+            search=Search(every_shape=True),
+        )
+
+    def _function(self, *, backward: bool) -> Function:
+        """Dispatch knows no array library, so a kernel that takes one's arrays is called as is."""
+        if self.signature.bridge.home is None:
+            return Dispatched(self.op, self.variant, backward)
+        return self.kernel(backward=backward).function
+
+    def _reference(self, updated: tuple[int, ...]) -> Function | None:
+        if self.op.reference is None:
+            return None
+        flat = FlatReference(self.op.reference, self.signature.template, updated)
+        is_numpy = isinstance(self.op.given_reference, NumpyReference | None)
+        return flat if is_numpy else self.signature.bridge.reference(flat)
+
+    def _is_valid(
+        self, arrays: Sequence[Array], scalars: Mapping[str, Any], with_values: bool
+    ) -> bool:
+        inputs, attrs = self.signature.template.filled(arrays, scalars)
+        try:
+            plan = prepare(self.op, inputs, attrs).plan
+            if with_values and self.op.check_values:
+                self.op.check_values(plan, *inputs)
+        except (TypeError, ValueError):
+            return False
+        return True
 
     def _by_slot(self, arrays: Sequence[Array]) -> tuple[Array | None, ...]:
         given = dict(zip(self.present, arrays, strict=True))
         return tuple(given.get(position) for position in range(len(self.inputs)))
 
-    def _run_forward(self, *arrays: Array, out: Any = None) -> Any:
-        return bare(self._dispatch(arrays, dispatch.FORWARD, out))
 
-    def _run_backward(self, grad_out: Any, *arrays: Array) -> tuple[Array, ...]:
-        return self._dispatch(arrays, grad_out, None)
-
-    def _dispatch(self, arrays: Sequence[Array], grad_out: Any, out: Any) -> tuple[Array, ...]:
-        place, library, _ = self.variant
-        inputs = self._by_slot(arrays)
-        return dispatch.run(
-            self.op, inputs, self.attrs, grad_out, out=out, place=place, library=library
-        )
-
-
-def as_tuple(results: Any) -> tuple[Any, ...]:
-    return tuple(results) if isinstance(results, tuple | list) else (results,)
-
-
-def bare(results: tuple[Any, ...]) -> Any:
-    return results[0] if len(results) == 1 else results
-
-
-def _on_host(array: Any) -> Any:
+def on_host(given: Any) -> Any:
+    """An input as a NumPy array, out of any wrapper. What is no array is left to be refused."""
+    array = given.value if isinstance(given, Wrapper) else given
     if isinstance(array, np.generic):
         return np.asarray(array)
-    home = None if isinstance(array, np.ndarray | None) else registry.place_of(array)
+    home = place_of(array)
     return home.to_host(array) if home else array

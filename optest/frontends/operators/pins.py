@@ -17,6 +17,7 @@ from optest_kernels.core.kernel import Variant
 from optest_kernels.core.op import Op
 from optest_kernels.core.place import Place
 
+from .call import on_host
 from .selection import registered_variants
 
 if TYPE_CHECKING:
@@ -163,7 +164,7 @@ def _data_dtype(op: Op, test: "VariantCase") -> DType | None:
     test = test._declared()
     with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
         if op.dtype_attribute is None:
-            return as_dtype(test.inputs[op.inputs[0]].dtype)
+            return as_dtype(on_host(test.inputs[op.inputs[0]]).dtype)
         attribute, attrs = op.attributes[op.dtype_attribute], test.attrs or {}
         # Expected outputs were written for one dtype, so they fix the default one.
         if op.dtype_attribute in attrs or test.outputs:

@@ -8,6 +8,6 @@ scrutiny        the further tests that the given inputs get
 locating        from a failed projection to an element
 """
 
-from .backward import check_backward
+from .backward import Backward
 
-__all__ = ["check_backward"]
+__all__ = ["Backward"]

@@ -5,18 +5,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from optest.engine import run_check
 from optest.judging.operands import Operand
 from optest.judging.oracle import Arrays, as_tuple, is_wide, replaced
 from optest.judging.session import Session, as_results, require_one_per_output
 from optest.judging.statistics import signed_weights
 from optest.judging.wording import index_of
-from optest.model.case import Case
-from optest.model.result import Result
+from optest.model.case import Case, Gradient
 from optest.model.rounding import NDArray, round_to, widen
 from optest.model.verdict import NAN_HINT, CheckFailure, MalformedGradients
 from optest.running.buffers import Buffer, bits
-from optest_kernels.core.dtypes import DType, is_floating
+from optest.running.runner import Runner
+from optest_kernels.core.dtypes import is_floating
 
 from .groups import split
 from .linearisation import Linearisation, Setting
@@ -24,20 +23,6 @@ from .scrutiny import scrutinise
 from .shared_ties import judge_shared_ties
 
 GIVEN_DIRECTIONS = 2  # for each input: one projection can be near zero by chance, two hardly
-
-
-def check_backward(
-    case: Case,
-    wrt: Sequence[int],
-    *,
-    seed: int = 0,
-    grad_out: Sequence[NDArray] | None = None,
-    grad_dtypes: Sequence[DType] | None = None,
-) -> Result:
-    """The kernel returns one gradient for each position in `wrt`."""
-    __tracebackhide__ = True
-    with np.errstate(all="ignore"):
-        return run_check(Backward(case, tuple(wrt), seed, grad_out, grad_dtypes))
 
 
 @dataclass
@@ -70,16 +55,10 @@ class Pullback:
 class Backward(Session[Pullback]):
     backward = True
 
-    def __init__(
-        self,
-        case: Case,
-        wrt: tuple[int, ...],
-        seed: int,
-        grad_out: Sequence[NDArray] | None,
-        grad_dtypes: Sequence[DType] | None,
-    ) -> None:
-        super().__init__(case, seed)
-        self.wrt = wrt
+    def __init__(self, case: Case, runner: Runner) -> None:
+        super().__init__(case, runner)
+        assert case.gradient is not None
+        self.wrt = wrt = case.gradient.wrt
         self.names = [f"gradient of {case.input_name(position)}" for position in wrt]
         self._outputs = self.oracle.on_given()
         self._live = [
@@ -87,8 +66,8 @@ class Backward(Session[Pullback]):
         ]
         if not any(self._live):
             raise TypeError("the reference has no floating output, so there is no gradient")
-        seeds = self._seeds(grad_out, grad_dtypes)
-        self.operands = (*self._seed_operands(seeds), *self.input_operands(len(seeds)))
+        seeds = self._seeds(case.gradient)
+        self.operands = (*self.grad_out_operands(seeds), *self.input_operands(len(seeds)))
         shapes = tuple(r.shape for r in self._outputs)
         dtypes = tuple(seed.dtype for seed, live in zip(seeds, self._live, strict=True) if live)
         self._setting = Setting(case, wrt, shapes, dtypes, self._flat_reference)
@@ -206,24 +185,17 @@ class Backward(Session[Pullback]):
     def _flat_reference(self, inputs: Sequence[NDArray]) -> NDArray:
         return self._flat(self.oracle.near(inputs, self._outputs))
 
-    def _seeds(self, given: Sequence[NDArray] | None, dtypes: Sequence[DType] | None) -> Arrays:
-        if given is not None:
-            return tuple(map(np.asarray, given))
+    def _seeds(self, gradient: Gradient) -> Arrays:
+        if gradient.grad_out is not None:
+            return tuple(map(np.asarray, gradient.grad_out))
         floating = [x.dtype for x in self.case.inputs if is_floating(x.dtype)]
-        declared = tuple(dtypes) if dtypes else self.contract.out_dtype or floating[0]
+        declared = gradient.dtypes or self.contract.out_dtype or floating[0]
         if not isinstance(declared, tuple):
             declared = (declared,) * len(self._outputs)
         require_one_per_output(declared, len(self._outputs))
         seeds = []
         for r, dtype, live in zip(self._outputs, declared, self._live, strict=True):
             weights = signed_weights(self.rng, r.shape) * live
-            weights = np.abs(weights) if self.case.positive_grad_out else weights
+            weights = np.abs(weights) if gradient.positive else weights
             seeds.append(round_to(weights, dtype if is_wide(r) else r.dtype))
         return tuple(seeds)
-
-    def _seed_operands(self, seeds: Arrays) -> list[Operand]:
-        names = [f"grad_out[{k}]" for k in range(len(seeds))] if seeds[1:] else ["grad_out"]
-        return [
-            Operand(k, name, seed, self.contract, backward=True, is_grad_out=True)
-            for k, (name, seed) in enumerate(zip(names, seeds, strict=True))
-        ]

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from optest.explain.diagnosis import describe
 from optest.judging.wording import element_line, index_of, mismatch_failure, number
 from optest.model.rounding import NDArray
 from optest.model.verdict import CheckFailure, Mismatch
@@ -70,7 +69,7 @@ def non_finite_failure(
     line = f"First at index {index_of(first, x.shape)}: got {gradient[first]}, expected"
     return CheckFailure(
         f"{name}: {np.count_nonzero(spoilt)} of {x.size} elements are not finite",
-        [f"{line} {number(first_right, x.dtype)}", *describe(mismatch)],
+        [f"{line} {number(first_right, x.dtype)}"],
         mismatch,
     )
 

@@ -5,6 +5,6 @@ judging     their values, under an error model that is completed only while they
 nonfinite   the rule for planted NaNs and infinities
 """
 
-from .forward import check_forward
+from .forward import Forward
 
-__all__ = ["check_forward"]
+__all__ = ["Forward"]

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from optest.engine import run_check
 from optest.judging.comparison import Comparison, Judgement
 from optest.judging.mantissa import LOW_BITS
 from optest.judging.operands import Operand
@@ -12,10 +11,10 @@ from optest.judging.oracle import Arrays
 from optest.judging.session import Session
 from optest.judging.wording import mismatch_failure
 from optest.model.case import Case
-from optest.model.result import Result
 from optest.model.rounding import NDArray, round_to
 from optest.model.verdict import NAN_HINT, CheckFailure, Mismatch
 from optest.running.buffers import Buffer, bits, poison
+from optest.running.runner import Runner
 from optest_kernels.core.dtypes import is_floating
 
 from .judging import Answer, Judge
@@ -23,17 +22,11 @@ from .nonfinite import Planting
 from .structure import Structure
 
 
-def check_forward(case: Case, *, seed: int = 0) -> Result:
-    __tracebackhide__ = True
-    with np.errstate(all="ignore"):
-        return run_check(Forward(case, seed))
-
-
 class Forward(Session[Answer]):
     backward = False
 
-    def __init__(self, case: Case, seed: int) -> None:
-        super().__init__(case, seed)
+    def __init__(self, case: Case, runner: Runner) -> None:
+        super().__init__(case, runner)
         self.operands = tuple(self.input_operands(0))
         outputs = self.oracle.on_given()
         unspecified = self.contract.nan != "propagate"
@@ -70,15 +63,7 @@ class Forward(Session[Answer]):
         return Answer(arrays, outputs, ignored)
 
     def invoke(self, experiment: Answer, buffers: Sequence[Buffer]) -> Arrays:
-        arguments = [buffer.array for buffer in buffers]
-        if not self.case.takes_out:
-            returned = self.call(experiment.arrays, buffers, *arguments)
-            return self._structure.results(returned, experiment.outputs)
-        outs = self._structure.outs(experiment.outputs, self.poison)
-        results = tuple(out.array for out in outs)
-        self.call(experiment.arrays, buffers, *arguments, out=results if outs[1:] else results[0])
-        self._structure.require_within_bounds(outs)
-        return results
+        return self._structure.invoke(self, experiment.arrays, experiment.outputs, buffers)
 
     def judge(self, experiment: Answer, results: Arrays) -> None:
         self._require_right(experiment, results, lenient=True)

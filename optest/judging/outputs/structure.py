@@ -1,55 +1,88 @@
-"""The number, shapes and dtypes of a kernel's outputs, and the buffers that it gets as `out`."""
+"""Collects a forward kernel's results, and checks their number, shapes and dtypes.
 
+The results are what it returns or writes to `out`, followed by the arguments that it updates.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
-from optest.judging.oracle import Arrays, as_tuple, is_wide
-from optest.judging.session import as_results, require_one_per_output
+import numpy as np
+
+from optest.judging.oracle import Arrays, as_tuple, is_wide, replaced
+from optest.judging.session import Session, as_results, require_one_per_output
+from optest.judging.wording import index_of
 from optest.model.case import Case
-from optest.model.rounding import NDArray
+from optest.model.rounding import NDArray, widen
+from optest.model.trees import bare
 from optest.model.verdict import CheckFailure
-from optest.running.buffers import Buffer, poison
+from optest.running.buffers import Buffer, bits, poison
 from optest_kernels.core.dtypes import DType, is_floating
 
 
 class Structure:
     def __init__(self, case: Case, expected: Arrays) -> None:
-        count, declared = len(expected), case.contract.out_dtype
+        count, declared = len(expected) - len(case.updated), case.contract.out_dtype
         self.names = [case.output_name(k, count) for k in range(count)]
-        self.checked = [k for k in range(count) if k not in case.unchecked_outputs]
+        self.names += [f"{case.input_name(position)}, as updated" for position in case.updated]
+        self.checked = [k for k in range(len(expected)) if k not in case.unchecked_outputs]
+        self._outputs = count
         self._floating = [x.dtype for x in case.inputs if is_floating(x.dtype)]
         # Among several outputs, indices keep their own dtype.
-        self._is_index = [count > 1 and not is_wide(r) for r in expected]
+        self._is_index = [count > 1 and not is_wide(r) for r in expected[:count]]
         self.dtypes: list[DType | None]  # None until declared or seen
         if isinstance(declared, tuple):
             require_one_per_output(declared, count)
             self.dtypes = list(declared)
         else:
             self.dtypes = [None if is_index else declared for is_index in self._is_index]
+        self.dtypes += [case.inputs[position].dtype for position in case.updated]
 
-    def results(self, returned: Any, expected: Arrays) -> Arrays:
-        if (count := len(as_tuple(returned))) != len(self.names):
+    def invoke(
+        self, session: Session[Any], arrays: Arrays, expected: Arrays, buffers: Sequence[Buffer]
+    ) -> Arrays:
+        """The very arrays that the kernel produced."""
+        arguments = [buffer.array for buffer in buffers]
+        if session.case.takes_out:
+            outputs = self._written(session, arrays, expected, buffers)
+        else:
+            outputs = self._returned(session.call(arrays, buffers, *arguments), expected)
+        for k, position in enumerate(session.case.updated, self._outputs):
+            changed = buffers[position].changed_elements()
+            _require_rest_unchanged(session, arrays, position, k, expected[k], changed)
+        return (*outputs, *(arguments[position] for position in session.case.updated))
+
+    def _returned(self, returned: Any, expected: Arrays) -> Arrays:
+        if not self._outputs:  # an in-place kernel may well return its argument, for chaining
+            return ()
+        if (count := len(as_tuple(returned))) != self._outputs:
             raise CheckFailure(
-                f"the kernel returned {count} output(s), and the reference {len(self.names)}"
+                f"the kernel returned {count} output(s), and the reference {self._outputs}"
             )
-        results = as_results(returned, self.names)
-        for k in self.checked:
-            self._require(k, results[k], expected[k])
-            self.dtypes[k] = results[k].dtype
+        results = as_results(returned, self.names[:count])
+        for k, result in enumerate(results):
+            if k in self.checked:
+                self._require(k, result, expected[k])
+                self.dtypes[k] = result.dtype
         return results
 
-    def outs(self, expected: Arrays, which_poison: int) -> list[Buffer]:
-        dtypes = (self._out_dtype(k, r) for k, r in enumerate(expected))
-        pairs = zip(expected, dtypes, strict=True)
-        return [Buffer(r.shape, poison(dtype, which_poison)) for r, dtype in pairs]
-
-    def require_within_bounds(self, outs: list[Buffer]) -> None:
-        for name, out in zip(self.names, outs, strict=True):
-            before, after = out.overruns()
+    def _written(
+        self, session: Session[Any], arrays: Arrays, expected: Arrays, buffers: Sequence[Buffer]
+    ) -> Arrays:
+        outs = []
+        for k, r in enumerate(expected[: self._outputs]):
+            fill = poison(self._out_dtype(k, r), session.poison)
+            outs.append(Buffer(r.shape, fill, session.out_layout, session.runner.allocate))
+        results = tuple(out.array for out in outs)
+        session.call(arrays, buffers, *(buffer.array for buffer in buffers), out=bare(results))
+        for name, out in zip(self.names, outs, strict=False):
+            before, after = out.strays()
             if before or after:
+                past = "past its end" if out.array.flags.c_contiguous else "in its gaps or beyond"
                 raise CheckFailure(
                     f"{name}: the kernel wrote out of bounds, into the guard band: {before}"
-                    f" element(s) before the start of `out` and {after} past its end"
+                    f" element(s) before the start of `out` and {after} {past}"
                 )
+        return results
 
     def _require(self, k: int, result: NDArray, expected: NDArray) -> None:
         name, wanted, found = self.names[k], self.dtypes[k], result.dtype
@@ -69,3 +102,25 @@ class Structure:
             return declared
         own: DType = expected.dtype
         return own if self._is_index[k] or not self._floating else self._floating[0]
+
+
+def _require_rest_unchanged(
+    session: Session[Any], arrays: Arrays, position: int, k: int, new: NDArray, changed: NDArray
+) -> None:
+    """What the reference leaves alone in an updated argument must keep its very bits.
+
+    An update may happen to give an element the value that it had. So an element counts as left
+    alone only if the reference also leaves it alone when the array holds quite other values.
+    """
+    old = widen(arrays[position])
+    suspect = changed & (new == old)
+    if not suspect.any():
+        return
+    other = np.asarray(-2 * old - 1 if is_wide(old) else ~old)
+    answer = session.oracle.on(replaced(arrays, position, other))
+    if answer is not None and (wrong := suspect & (bits(answer[k]) == bits(other))).any():
+        raise CheckFailure(
+            f"the kernel changed {np.count_nonzero(wrong)} element(s) of"
+            f" {session.case.input_name(position)} that the reference leaves alone, the first at"
+            f" index {index_of(int(wrong.argmax()), wrong.shape)}"
+        )

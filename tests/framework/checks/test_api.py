@@ -8,7 +8,7 @@ from support.maths import matmul_grad, normal, tanh_grad
 
 import optest
 from optest import ledger
-from optest_kernels.core.contract import Contract
+from optest_kernels.core.contract import Contract, ContractKeywords
 
 X = normal(3, 4)
 
@@ -17,11 +17,8 @@ def broken(x):
     raise KeyError("axis")
 
 
-@pytest.mark.parametrize("function", [optest.check, optest.check_grad])
-def test_every_contract_keyword_is_spelt_out(function):
-    assert set(inspect.signature(Contract.of).parameters) <= set(
-        inspect.signature(function).parameters
-    )
+def test_every_contract_keyword_is_typed():
+    assert list(inspect.signature(Contract.of).parameters) == list(ContractKeywords.__annotations__)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +83,7 @@ def test_each_verdict_enters_the_ledger():
             optest.check(np.sin, np.tanh, X)
     assert records == [
         ledger.Record("cpu", backward=True, share=result.share, loosened=("domain=(-9.0, 9.0)",)),
-        ledger.Record("cpu", passed=False),
+        ledger.Record("cpu", passed=False, reason="output: 12 of 12 elements are wrong"),
     ]
 
 

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from support.cases import case_of, check_backward, first_grad_out
 from support.maths import (
     layer_norm,
     layer_norm_grad,
@@ -18,8 +19,7 @@ from support.maths import (
 )
 
 import optest
-from optest.judging.gradients import check_backward
-from optest.model.case import Case, HandSet
+from optest.model.case import Depth, HandSet
 from optest.model.verdict import CheckFailure, VacuousCheckWarning
 from optest_kernels.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS
 
@@ -84,7 +84,7 @@ class TestOneWrongElementIsNamed:
             optest.check_grad(spoiled(tanh_grad, (61, 7), 1.1), np.tanh, x)
         index, right = self.worst(caught.value)
         assert index == "(61, 7)"
-        assert right == pytest.approx(float(caught.value.grad_out[0][61, 7]) * 0.94, rel=0.01)
+        assert right == pytest.approx(float(first_grad_out(caught.value)[61, 7]) * 0.94, rel=0.01)
 
     def test_within_a_row(self):
         x = normal(8, 200)
@@ -92,7 +92,9 @@ class TestOneWrongElementIsNamed:
             optest.check_grad(spoiled(layer_norm_grad, (5, 123), 1.5), layer_norm, x)
         index, right = self.worst(caught.value)
         assert index == "(5, 123)"
-        assert right == pytest.approx(layer_norm_grad(*caught.value.grad_out, x)[5, 123], rel=1e-4)
+        assert right == pytest.approx(
+            layer_norm_grad(first_grad_out(caught.value), x)[5, 123], rel=1e-4
+        )
 
     @pytest.mark.parametrize(("index", "factor"), [(12345, 0), (19999, 2)])
     def test_behind_a_scalar_output(self, index, factor):
@@ -249,11 +251,11 @@ class TestArguments:
             seen.append(dy.copy())
             return tanh_grad(dy, x)
 
-        check_backward(Case(backward, np.tanh, (normal(9),), probed=False), [0], grad_out=[seed])
+        check_backward(case_of(backward, np.tanh, (normal(9),), probed=False), [0], grad_out=[seed])
         np.testing.assert_array_equal(seen, [seed])
 
     def test_a_hand_set_tolerance_replaces_the_bound(self):
-        case = Case(spoiled(tanh_grad, ..., 1.02), np.tanh, (normal(50),))
+        case = case_of(spoiled(tanh_grad, ..., 1.02), np.tanh, (normal(50),))
         loose, tight = (HandSet(max_relative_error=error) for error in (0.05, 0.005))
         check_backward(dataclasses.replace(case, tolerance=loose), [0])
         with pytest.raises(CheckFailure):
@@ -369,7 +371,5 @@ def test_the_reference_s_own_long_sum_is_no_fault_of_the_kernel():
 
     for seed in range(10):
         x = np.abs(normal(2**14, dtype=FLOAT64, seed=seed))
-        case = Case(
-            backward, serial_softmax, (x,), as_probe=True, positive_grad_out=True, probed=False
-        )
-        assert check_backward(case, [0], seed=seed).share <= 1
+        case = case_of(backward, serial_softmax, (x,), depth=Depth.VARIED)
+        assert check_backward(case, [0], seed=seed, positive=True).share <= 1

@@ -4,13 +4,13 @@ import dataclasses
 
 import numpy as np
 import pytest
+from support.cases import case_of, check_forward
 from support.maths import layer_norm, normal, relu, softmax, stored
 
 import optest
 from optest.judging.expected import check_expected
 from optest.judging.noise import Precision, growth_of
-from optest.judging.outputs import check_forward
-from optest.model.case import Case, HandSet
+from optest.model.case import HandSet
 from optest.model.rounding import round_to
 from optest.model.verdict import CheckFailure, VacuousCheckWarning
 from optest_kernels.core.contract import Contract
@@ -60,7 +60,7 @@ def test_a_failure_gives_the_count_the_worst_element_and_the_rerun():
     assert text.startswith("output: 2 of 12 elements are wrong")
     assert "Worst at index (1, 2): got 12.5, expected 12; error 0.5, limit" in text
     assert "Rerun: " in text
-    assert caught.value.probe is None
+    assert caught.value.verdict.faults[0].probe is None
     assert caught.value.mismatch.wrong.sum() == 2
 
 
@@ -132,7 +132,7 @@ class TestContract:
             optest.check(*arguments)
 
     def test_a_hand_set_tolerance_replaces_the_bound(self):
-        case = Case(lambda x: x * np.float32(1.01), lambda x: x, (normal(50),))
+        case = case_of(lambda x: x * np.float32(1.01), lambda x: x, (normal(50),))
         check_forward(dataclasses.replace(case, tolerance=HandSet(rtol=0.02)))
         with pytest.raises(CheckFailure):
             check_forward(dataclasses.replace(case, tolerance=HandSet(rtol=0.005)))
@@ -147,7 +147,7 @@ class TestSeveralOutputs:
         optest.check(self.extremes, self.extremes, normal(5, 9))
 
     def test_the_wrong_one_is_named_unless_unchecked(self):
-        case = Case(lambda x: (x.max(-1), x.argmax(-1)), self.extremes, (normal(5, 9),))
+        case = case_of(lambda x: (x.max(-1), x.argmax(-1)), self.extremes, (normal(5, 9),))
         check_forward(dataclasses.replace(case, unchecked_outputs=frozenset([1])))
         with pytest.raises(CheckFailure, match="output 1: 5 of 5"):
             check_forward(case)
@@ -272,14 +272,14 @@ class TestUnusualInputs:
 
 def test_an_exact_subject_minds_the_last_bit_and_the_sign_of_zero():
     x = np.array([-0.0, np.nan, 1 + 2.0**-8 + 2.0**-40])
-    case = Case(None, np.positive, (x,), Contract.of(out_dtype=BFLOAT16), exact=True)
-    check_forward(dataclasses.replace(case, kernel=lambda x: round_to(x, BFLOAT16)))
+    case = case_of(None, np.positive, (x,), Contract.of(out_dtype=BFLOAT16), exact=True)
+    check_forward(dataclasses.replace(case, kernel_function=lambda x: round_to(x, BFLOAT16)))
     for kernel in (
         lambda x: round_to(x + 0.0, BFLOAT16),
         lambda x: x.astype(FLOAT32).astype(BFLOAT16),
     ):
         with pytest.raises(CheckFailure, match="1 of 3"):
-            check_forward(dataclasses.replace(case, kernel=kernel))
+            check_forward(dataclasses.replace(case, kernel_function=kernel))
 
 
 def test_an_unprobed_check_calls_each_side_once():
@@ -289,7 +289,7 @@ def test_an_unprobed_check_calls_each_side_once():
         calls.append(x.dtype)
         return softmax(x)
 
-    assert check_forward(Case(counted, counted, (normal(4, 9),), probed=False)).probes == ()
+    assert check_forward(case_of(counted, counted, (normal(4, 9),), probed=False)).probes == ()
     assert calls == [FLOAT64, FLOAT32]
 
 
@@ -311,24 +311,24 @@ class TestVacuity:
 
 class TestExpectedValues:
     x = normal(4, 300)
-    case = Case(row_sum, row_sum, (x,))
+    case = case_of(row_sum, row_sum, (x,))
 
     @pytest.mark.parametrize("dtype", FLOATS, ids=str)
     def test_they_carry_their_own_rounding(self, dtype):
         wanted = row_sum(self.x.astype(FLOAT64)).astype(dtype)
-        assert check_expected(self.case, [serial_sum(self.x)], [wanted]).share <= 1
+        assert check_expected(self.case, [serial_sum(self.x)], [wanted]) <= 1
 
     @pytest.mark.parametrize("reference", [row_sum, None])
     @pytest.mark.parametrize(
         ("spoil", "message"), [(lambda y: y * 1.01, "4 of 4"), (lambda y: y[None], "shape")]
     )
     def test_wrong_ones_fail(self, reference, spoil, message):
-        case = dataclasses.replace(self.case, reference=reference)
+        case = dataclasses.replace(self.case, reference_function=reference)
         with pytest.raises(CheckFailure, match=f"{message}.*that the test gave"):
             check_expected(case, [row_sum(self.x)], [spoil(row_sum(self.x))])
 
     def test_integers_may_differ_at_a_tie_only(self):
-        case = Case(None, lambda x: 10 * x, (np.array([0.25, 0.31], FLOAT32),))
+        case = case_of(None, lambda x: 10 * x, (np.array([0.25, 0.31], FLOAT32),))
         check_expected(case, [np.array([2, 3])], [np.array([3, 3])])
         with pytest.raises(CheckFailure, match="1 of 2"):
             check_expected(case, [np.array([2, 3])], [np.array([2, 4])])

@@ -223,7 +223,7 @@ def test_a_gradient_stored_between_blocks_unless_declared(dtype):
 def test_every_operand_is_probed_in_turn():
     with pytest.raises(CheckFailure, match="input 1 transposed") as caught:
         optest.check(lambda a, b: a + as_dense(b), np.add, ROWS, normal(6, 40, seed=1))
-    assert caught.value.probe == "strided"
+    assert caught.value.verdict.faults[0].probe == "strided"
 
 
 def test_a_broadcast_operand():

@@ -101,7 +101,7 @@ def pickled():
         (lambda: with_member("case.json", "[" * 100_000), "damaged"),
         (lambda: with_member("arr_0.npy", pickled()), "damaged.*pickle"),
         (lambda: with_header(format="other"), "not a saved case"),
-        (lambda: with_header(version=2), "newer optest.*version 2.*Upgrade"),
+        (lambda: with_header(version=3), "newer optest.*version 3.*Upgrade"),
         (lambda: with_header(arrays=[{"dtype": "int8", "strides": [1, 1]}]), "not int8"),
         (lambda: with_header(arrays=[{"dtype": "bfloat16", "strides": [2, 2**40]}]), "too large"),
         (lambda: with_member("case.json", " " * 2**23), "too large: its header"),

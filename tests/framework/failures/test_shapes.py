@@ -6,8 +6,9 @@ import pytest
 import optest
 from optest.explain.shrinking import shrink
 from optest.frontends.operators.call import OperatorCall
-from optest.probes import shapes
-from optest.probes.dimensions import dimensions, shapes_of
+from optest.probes.variation.calls import shapes_of
+from optest.probes.variation.dimensions import dimensions
+from optest.probes.variation.operator_shapes import operator_shapes
 from optest_kernels import UnsupportedError
 from optest_kernels.core import registry
 from optest_kernels.core.dtypes import FLOAT16, FLOAT32
@@ -142,31 +143,31 @@ def test_a_crash_at_another_size_says_how_to_rule_the_size_out():
         check_mine(peeks_at_the_first_row, row_sum, drawn(X=(4, 16)))
 
 
-def conv_trial(**attrs):
+def conv_case(**attrs):
     inputs = drawn(Input=(2, 4, 9, 9), Filter=(6, 4, 3, 3))
-    return OperatorCall.of(registry.op("conv2d"), PLAIN, inputs, attrs)
+    return OperatorCall.of(registry.op("conv2d"), PLAIN, inputs, attrs).forward_case()
 
 
 def test_axes_that_must_agree_are_one_dimension():
-    assert {(0, 1), (1, 1)} in dimensions(conv_trial())
-    assert {(0, 2)} in dimensions(conv_trial())
+    assert {(0, 1), (1, 1)} in dimensions(conv_case())
+    assert {(0, 2)} in dimensions(conv_case())
 
 
 def test_indices_follow_the_axis_that_they_index():
     optest.register_op("take", inputs=["X", "At"], outputs=["Out"], reference=lambda x, at: x[at])
-    trial = OperatorCall.of(registry.op("take"), PLAIN, drawn(X=40) | {"At": np.arange(30, 37)}, {})
-    assert [(3,), (65,)] in map(shapes_of, shapes.resizings(trial, seed=0))
+    case = OperatorCall.of(registry.op("take"), PLAIN, drawn(X=40) | {"At": np.arange(30, 37)}, {})
+    assert [(3,), (65,)] in [shapes_of(each.case) for each in operator_shapes(case.forward_case())]
 
 
 def test_shrinking_keeps_the_values_that_matter():
-    trial = conv_trial()
-    trial.arrays[0][1, 2, 7, 0] = np.inf
-    small = shrink(trial, lambda each: np.isinf(each.arrays[0]).any(), seconds=60)
-    assert np.isinf(small.arrays[0]).any()
-    assert small.arrays[0].size <= 6
-    assert small.arrays[1].shape[:2] == (1, small.arrays[0].shape[1])
+    case = conv_case()
+    case.inputs[0][1, 2, 7, 0] = np.inf
+    small = shrink(case, lambda each: np.isinf(each.inputs[0]).any(), seconds=60)
+    assert np.isinf(small.inputs[0]).any()
+    assert small.inputs[0].size <= 6
+    assert small.inputs[1].shape[:2] == (1, small.inputs[0].shape[1])
 
 
 def test_shrinking_stops_when_its_time_is_up():
-    trial = conv_trial()
-    assert shrink(trial, lambda _: pytest.fail("an attempt was made"), seconds=-1) is trial
+    case = conv_case()
+    assert shrink(case, lambda _: pytest.fail("an attempt was made"), seconds=-1) is case

@@ -1,0 +1,93 @@
+"""A kernel's arguments, and what each of them means."""
+
+import dataclasses
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from optest_kernels.core.contract import Interval
+from optest_kernels.core.dtypes import DType, Shape, is_floating
+
+from .rounding import Format, NDArray, format_of
+
+
+class Role(Enum):
+    DATA = auto()  # any values will do
+    IN_OUT = auto()  # data that the kernel updates, so that its new contents are a result
+    FIXED = auto()  # only these values and this shape are valid
+    INDICES = auto()
+    OFFSETS = auto()  # rising boundaries of segments
+
+
+@dataclass(frozen=True)
+class IndexRules:
+    limit: int | None = None  # every index is below it; None leaves it to the reference
+    ignore: int | None = None
+    unique: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Argument:
+    """An array that the kernel is given."""
+
+    name: str
+    values: NDArray  # in C order, since the checker indexes it flatly
+    role: Role = Role.DATA
+    steps: Shape | None = None  # the strides that the kernel gets, in elements; None if dense
+    domain: Interval | None = None
+    clobbered: bool = False  # the kernel may destroy it
+    is_state: bool = False  # a module's parameter or buffer, which follows the call's own arrays
+    indices: IndexRules = dataclasses.field(default_factory=IndexRules)
+
+    @property
+    def dtype(self) -> DType:
+        return np.dtype(self.values.dtype)
+
+    @property
+    def format(self) -> Format | None:
+        return format_of(self.dtype) if is_floating(self.dtype) else None
+
+    def holding(self, values: NDArray) -> "Argument":
+        """With other values. At another shape it has no gaps, but its axes keep their order."""
+        steps = self.steps
+        if steps is not None and values.shape != self.values.shape:
+            steps = packed_steps(values.shape, steps) if values.ndim == len(steps) else None
+        return dataclasses.replace(self, values=np.asarray(values, order="C"), steps=steps)
+
+
+@dataclass(frozen=True, eq=False)
+class Scalar:
+    """An argument that holds no array: a number, a flag, a string, a tuple of sizes."""
+
+    name: str
+    value: Any
+    choices: tuple[Any, ...] | None = None  # all its legal values, if they were declared
+
+
+def dense_steps(shape: Shape) -> Shape:
+    steps, step = [], 1
+    for length in reversed(shape):
+        steps.append(step)
+        step *= max(length, 1)
+    return tuple(reversed(steps))
+
+
+def packed_steps(shape: Shape, like: Shape) -> Shape:
+    """Strides with no gaps, and with the axes in the order that the strides `like` give them."""
+    if 0 in like:
+        return dense_steps(shape)
+    order = sorted(range(len(shape)), key=lambda axis: -abs(like[axis]))
+    steps = dense_steps(tuple(shape[axis] for axis in order))
+    return tuple(steps[order.index(axis)] for axis in range(len(shape)))
+
+
+def overlaps_itself(shape: Shape, steps: Shape) -> bool:
+    """Whether two elements may share an address, as in a broadcast array or a sliding window."""
+    reach = 1
+    for step, length in sorted(zip(map(abs, steps), shape, strict=True)):
+        if length > 1 and step < reach:
+            return True
+        reach += step * (length - 1)
+    return False
