@@ -1,6 +1,6 @@
-"""ResNet-50 and LeNet beside torch and ONNX Runtime.
+"""ResNet-50 and LeNet beside torch, ONNX Runtime and OpenVINO.
 
-python benchmarks/networks.py [resnet] [memory] [lenet]
+python benchmarks/networks.py [resnet] [batch] [memory] [lenet]
 """
 
 import resource
@@ -16,8 +16,10 @@ sys.path[:0] = [str(ROOT), str(ROOT / "kernels"), str(ROOT / "tests")]
 
 from optest.bench.timing import time_each  # noqa: E402
 from optest_kernels import models, peers  # noqa: E402
+from optest_kernels.core.dtypes import BFLOAT16, FLOAT32  # noqa: E402
 
 MODEL = "timm/resnet50.a1_in1k"
+DTYPES = ("float32", "float16", "bfloat16")
 PHOTOS = "chelsea coffee astronaut motorcycle_left horse coins camera clock_motion"
 
 
@@ -45,11 +47,12 @@ def torch_resnet(dtype):
 
     stored = load_file(hf_hub_download(MODEL, "model.safetensors"))
     weights = {name: converted(tensor) for name, tensor in stored.items()}
-    return torch.inference_mode()(lambda x: resnet(weights, converted(torch.from_numpy(x))).numpy())
+    run = torch.inference_mode()(lambda x: resnet(weights, converted(torch.from_numpy(x))))
+    return lambda x: peers.to_numpy(run(x))
 
 
 def onnx_resnet(batch):
-    """The plain graph, which ONNX Runtime folds, fuses and re-lays as it sees fit."""
+    """The plain graph, which a peer folds, fuses and re-lays as it sees fit."""
     from huggingface_hub import hf_hub_download
     from onnx import TensorProto, helper, numpy_helper
     from safetensors.numpy import load_file
@@ -80,35 +83,38 @@ def onnx_resnet(batch):
     x = node(
         "Gemm", node("Flatten", node("GlobalAveragePool", x)), "fc.weight", "fc.bias", transB=1
     )
-    graph = helper.make_graph(
+    return helper.make_graph(
         nodes,
         "resnet50",
         [helper.make_tensor_value_info("x", TensorProto.FLOAT, (batch, 3, 224, 224))],
         [helper.make_tensor_value_info(x, TensorProto.FLOAT, None)],
         [numpy_helper.from_array(w, name) for name, w in weights.items() if w.ndim],
     )
+
+
+def resnet(batch=1):
+    graph, x = onnx_resnet(batch), photos()[:batch]
     session = peers.onnx_session(graph)
-    return lambda images: session.run(None, {"x": images})[0]
-
-
-def resnet():
-    nets = {f"ours {t}": models.load(MODEL, dtype=t, place="cpu") for t in ("float32", "float16")}
-    nets |= {f"torch {dtype}": torch_resnet(dtype) for dtype in ("float32", "float16")}
-    for batch in 1, 8:
-        x = photos()[:batch]
-        nets["ONNX Runtime float32"] = onnx_resnet(batch)
-        logits = {name: net(x).astype(np.float32) for name, net in nets.items()}
-        seconds = time_each({name: lambda net=net, x=x: net(x) for name, net in nets.items()})
-        right, baseline = logits["ONNX Runtime float32"], seconds["ONNX Runtime float32"]
-        for name in nets:
-            best = logits[name].argmax(1)
-            leads = right.max(1) - right[np.arange(batch), best]
-            print(
-                f"ResNet-50, batch {batch}, {name:<21}{seconds[name] * 1e3:8.1f} ms,"
-                f" {seconds[name] / baseline:5.2f} of ONNX Runtime; logits within"
-                f" {np.abs(logits[name] - right).max():.1e}; {np.count_nonzero(leads)} other top"
-                f" class(es), led by up to {leads.max():.3f}"
-            )
+    nets = {
+        **{("ours", t): models.load(MODEL, dtype=t, place="cpu") for t in DTYPES},
+        **{("torch", t): torch_resnet(t) for t in ("float32", "bfloat16")},
+        **{("OpenVINO", t.name): peers.openvino_function(graph, t) for t in (FLOAT32, BFLOAT16)},
+        ("ONNX Runtime", "float32"): lambda x: session.run(None, {"x": x})[0],
+    }
+    logits = {key: net(x).astype(np.float32) for key, net in nets.items()}
+    seconds = time_each({key: lambda net=net: net(x) for key, net in nets.items()})
+    right = logits["ONNX Runtime", "float32"]
+    for name, dtype in nets:
+        # A peer's float32 stands in for float16, which few CPUs compute in.
+        rivals = [key for key in nets if key[0] != "ours" and key[1] in (dtype, "float32")]
+        fastest, found = min(rivals, key=seconds.get), logits[name, dtype]
+        leads = right.max(1) - right[np.arange(batch), found.argmax(1)]
+        print(
+            f"ResNet-50, batch {batch}, {name:<13}{dtype:<9}{seconds[name, dtype] * 1e3:8.1f} ms,"
+            f" {seconds[name, dtype] / seconds[fastest]:5.2f} of {' '.join(fastest)}; logits"
+            f" within {np.abs(found - right).max():.1e}; {np.count_nonzero(leads)} other top"
+            f" class(es), led by up to {leads.max():.3f}"
+        )
 
 
 def memory():
@@ -178,6 +184,6 @@ def lenet():
 
 
 if __name__ == "__main__":
-    parts = {"memory": memory, "resnet": resnet, "lenet": lenet}
+    parts = {"memory": memory, "resnet": resnet, "batch": lambda: resnet(8), "lenet": lenet}
     for part in sys.argv[1:] or parts:
         parts[part]() if part in parts else peak_memory(part)

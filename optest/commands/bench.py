@@ -50,7 +50,7 @@ def show(rows: Sequence[Row], *, as_markdown: bool) -> None:
         Console(width=_COLUMNS, markup=False, highlight=False, emoji=False).print(table, "")
     print(f"{thread_count()} thread(s). Every variant passed its check before it was timed.")
     if not any(row.peer_seconds for row in rows):
-        print("No peer ran; install torch, onnx and onnxruntime to compare with them.")
+        print("No peer ran; install torch, onnx, onnxruntime and openvino to compare with them.")
     for label, peer in sorted({(row.job.label, peer) for row in rows for peer in row.disagreeing}):
         print(f"{label}: {peer} gives a different result, so it is left out.")
 

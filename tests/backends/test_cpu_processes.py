@@ -142,9 +142,9 @@ def test_float16_on_a_cpu_without_f16c():
 # On a CPU without AVX-512, LLVM splits each vector in two, and the logic is the same.
 WIDEST_REGISTERS = """
 from optest_kernels.backends import cpu
-from optest_kernels.backends.cpu import buffers, vectors
+from optest_kernels.backends.cpu import buffers, primitives, vectors
 
-cpu.NATIVE = buffers.NATIVE = vectors.NATIVE = 16
+cpu.NATIVE = primitives.NATIVE = buffers.NATIVE = vectors.NATIVE = 16
 from optest_kernels.ops.conv2d import panels
 from optest_kernels.ops.fused_conv2d import winograd
 from support.products import normal

@@ -18,6 +18,7 @@ _Parameter = inspect.Parameter
 _OPTIONS = [
     _Parameter(name, _Parameter.KEYWORD_ONLY, default=False if kind is bool else None)
     for name, kind in typing.get_type_hints(dispatch.Options).items()
+    if name != "wrt"
 ]
 
 
@@ -64,8 +65,11 @@ def gradient_of(forward: Callable[P, Any]) -> Callable[Concatenate[Array, P], An
     function = _public_function(op, parameters[: 1 + len(op.inputs)], backward=True)
     function.__name__ = function.__qualname__ = f"{op.name}_grad"
     function.__module__ = forward.__module__
-    function.__doc__ = f"The gradient of each differentiable input of `{op.name}`."
-    function.__signature__ = inspect.Signature(parameters)
+    function.__doc__ = (
+        f"The gradient of each differentiable input of `{op.name}`, or of the slots named in `wrt`."
+    )
+    wrt = _Parameter("wrt", _Parameter.KEYWORD_ONLY, default=None)
+    function.__signature__ = inspect.Signature([*parameters, wrt])
     return cast("Callable[Concatenate[Array, P], Any]", function)
 
 
@@ -75,13 +79,19 @@ def _attribute(parameter: inspect.Parameter) -> Attribute:
     return Attribute(parse, REQUIRED if required else parse(parameter.default))
 
 
+def _slot_names(op: Op, wrt: Any) -> tuple[str, ...] | None:
+    if not isinstance(wrt, str | list | tuple | None):
+        raise TypeError(f"{op.name}: wrt={wrt!r:.200}: it takes a slot's name, or a list of them")
+    return None if wrt is None else (wrt,) if isinstance(wrt, str) else tuple(wrt)
+
+
 def _public_function(op: Op, positional: list[inspect.Parameter], *, backward: bool) -> Any:
-    signature = inspect.Signature(positional)
+    signature, count = inspect.Signature(positional), len(positional)
 
     def function(
         *arrays: Any, out: Any = None, place: Any = None, library: Any = None, **attrs: Any
     ) -> Any:
-        if len(arrays) < len(positional) or (len(arrays) > len(positional) and not op.variadic):
+        if len(arrays) != count and not (op.variadic and len(arrays) > count):
             named = {p.name: attrs.pop(p.name) for p in positional if p.name in attrs}
             try:
                 bound = signature.bind(*arrays, **named)
@@ -89,21 +99,14 @@ def _public_function(op: Op, positional: list[inspect.Parameter], *, backward: b
                 raise TypeError(f"{op.name}: {error}; attributes go by keyword") from None
             bound.apply_defaults()
             arrays = bound.args
-        preferred = dispatch.preferred_libraries(op, attrs)
-        grad_out, inputs = (arrays[0], arrays[1:]) if backward else (dispatch.FORWARD, arrays)
-        if not inputs:
+        preferred = dispatch.preferred_libraries(op, attrs) if attrs else ()
+        grad_out, wrt = dispatch.FORWARD, None
+        if backward:
+            grad_out, arrays, wrt = arrays[0], arrays[1:], _slot_names(op, attrs.pop("wrt", None))
+        if not arrays:
             raise TypeError(f"{op.name}: it needs at least one input")
-        sized = op.with_input_count(len(inputs))
-        results = dispatch.run(
-            sized,
-            inputs,
-            attrs,
-            grad_out,
-            out=out,
-            place=place,
-            library=library,
-            preferred=preferred,
-        )
+        sized = op.with_input_count(len(arrays)) if op.variadic else op
+        results = dispatch.run(sized, arrays, attrs, grad_out, out, place, library, preferred, wrt)
         return results[0] if len(results) == 1 else results
 
     return function

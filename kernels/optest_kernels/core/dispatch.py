@@ -12,7 +12,7 @@ from .attributes import flag
 from .call import Call, prepare, spec_of
 from .dtypes import Array, Spec, is_floating
 from .errors import UnsupportedError
-from .execution import execute, validate_out
+from .execution import deliver, execute, narrowed, validate_out
 from .kernel import Kernel, Packed, Variant
 from .op import Op
 from .place import Place
@@ -27,6 +27,7 @@ class Options(TypedDict, total=False):
     use_cudnn: bool
     use_mkldnn: bool
     use_onednn: bool
+    wrt: str | Sequence[str] | None  # of a gradient function alone
 
 
 class Invocation(NamedTuple):
@@ -50,21 +51,24 @@ def run(
     inputs: Sequence[Array | None],
     attrs: Mapping[str, Any],
     grad_out: Any = FORWARD,
-    *,
     out: Any = None,
     place: str | None = None,
     library: str | None = None,
-    preferred: Sequence[str] = (),
+    preferred: tuple[str, ...] = (),
+    wrt: tuple[str, ...] | None = None,
 ) -> tuple[Array, ...]:
-    """The operator's outputs, or with `grad_out` its gradients. `library` is strict."""
+    """The operator's outputs, or with `grad_out` the gradients of the slots `wrt`, or of all.
+
+    `library` is strict.
+    """
     operands = inputs if grad_out is FORWARD else (grad_out, *inputs)
     watch = observer.get()
-    key = (
-        None
-        if watch
-        else shortcuts.key_of((op.name, place, library, preferred), operands, out, attrs)
-    )
-    shortcut = shortcuts.known.get(key)
+    choice = op, grad_out is FORWARD, place, library, preferred, wrt
+    key = None if watch else shortcuts.key_of(choice, operands, out, attrs)
+    try:
+        shortcut = shortcuts.known.get(key)
+    except TypeError:  # an option is unhashable, which the full path explains
+        key = shortcut = None
     if shortcut is not None:
         try:
             if results := shortcut.take(operands, out):
@@ -75,8 +79,13 @@ def run(
     call = prepare(op, inputs, attrs)
     seeds = None if grad_out is FORWARD else _validate_grad_out(call, grad_out)
     specs = result_specs(call, backward=seeds is not None)
-    outs = None if out is None else validate_out(op, out, specs)
+    picks = None if wrt is None else _pick_gradients(call, wrt)
+    wanted = [specs[i] for i in picks] if specs and picks else specs
+    outs = None if out is None else validate_out(op, out, wanted)
     where = _locate(op, [*inputs, *(seeds or ()), *(outs or ())], place)
+    if watch and picks:  # an observer judges every gradient
+        every = run(op, inputs, attrs, grad_out, place=place, library=library, preferred=preferred)
+        return deliver(_locate(op, every, None), tuple(every[i] for i in picks), outs)
     finish = watch(Invocation(call, inputs, seeds)) if watch else None
     candidates = _candidates(call, where, library, preferred)
     # What a kernel calls in turn is its own business.
@@ -84,7 +93,9 @@ def run(
         for variant in candidates:
             try:
                 kernel = _available_kernel(call, variant, where, seeds is not None)
-                arrays = execute(call, kernel, where, inputs, seeds, specs, outs)
+                if specs and picks:
+                    kernel = narrowed(call, kernel, where, specs, picks)
+                arrays = execute(call, kernel, where, inputs, seeds, wanted, outs)
                 break
             except UnsupportedError:
                 key = None  # the refusal may depend on the data
@@ -119,14 +130,14 @@ def observed_by(watch: Observer | None) -> Iterator[None]:
         observer.reset(token)
 
 
-def preferred_libraries(op: Op, keywords: dict[str, Any]) -> list[str]:
+def preferred_libraries(op: Op, keywords: dict[str, Any]) -> tuple[str, ...]:
     """Take the use_* flags out of `keywords`; the libraries they ask for, best first."""
-    libraries = []
+    libraries: tuple[str, ...] = ()
     for name, library in PREFERENCE_FLAGS.items():
         if name in keywords:
             value = keywords.pop(name)
             try:
-                libraries += [library] * flag(value)
+                libraries += (library,) * flag(value)
             except TypeError as error:
                 raise TypeError(f"{op.name}: {name}={value!r}: {error}") from None
     return libraries
@@ -138,6 +149,18 @@ def result_specs(call: Call, *, backward: bool) -> tuple[Spec, ...] | None:
         wanted = call.op.differentiable_inputs(call.specs)
         return tuple(spec for i, spec in enumerate(call.specs) if spec and i in wanted)
     return call.plan.outputs if call.plan else None
+
+
+def _pick_gradients(call: Call, wrt: tuple[str, ...]) -> list[int]:
+    """Where the gradients of these slots stand among all the gradients."""
+    op = call.op
+    slots = [op.inputs[position] for position in op.differentiable_inputs(call.specs)]
+    if not wrt or not all(slot in slots and wrt.count(slot) == 1 for slot in wrt):
+        raise ValueError(
+            f"{op.name}: wrt={list(wrt)!r:.200}: it must name one or more of the slots"
+            f" {', '.join(slots)}, each once"
+        )
+    return [slots.index(slot) for slot in wrt]
 
 
 def _available_kernel(call: Call, variant: Variant, where: Place, backward: bool) -> Kernel:

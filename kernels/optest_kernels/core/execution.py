@@ -1,5 +1,6 @@
 """Hands a kernel the buffers that its calling convention promises, and delivers its results."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from . import registry
 from .call import Call, spec_of
 from .dtypes import Array, Spec
 from .kernel import Kernel, Packed
-from .op import Op
+from .op import Op, Plan
 from .place import Place
 
 
@@ -68,10 +69,10 @@ def execute(
     present = [x for x in (*arrays, *(outs or ())) if x is not None]
     if place.name == "cpu" or place.owns(present[0]):
         with place.activate(present):
-            _check_values(call, arrays)
+            check_values(call, arrays)
             return launch(call, kernel, place, operands, specs, outs)
     # NumPy arrays sent to another place come back as NumPy arrays.
-    _check_values(call, arrays)
+    check_values(call, arrays)
     sent = [None if x is None else place.to_device(np.asarray(x)) for x in arrays]
     results = tuple(map(place.to_host, launch(call, kernel, place, sent, specs, None)))
     if outs is None:
@@ -81,7 +82,30 @@ def execute(
     return outs
 
 
-def _check_values(call: Call, operands: Sequence[Array | None]) -> None:
+def narrowed(
+    call: Call, kernel: Kernel, place: Place, specs: Sequence[Spec], picks: Sequence[int]
+) -> Kernel:
+    """A backward kernel whose results are only the gradients numbered in `picks`."""
+
+    def function(plan: Plan, *arrays: Array) -> None:
+        operands, gradients = (
+            arrays[: -len(picks)],
+            [
+                None if kernel.skips_gradients or i in picks else place.empty(*spec)
+                for i, spec in enumerate(specs)
+            ],
+        )
+        for i, gradient in zip(picks, arrays[-len(picks) :], strict=True):
+            gradients[i] = gradient
+        if kernel.planned:
+            kernel.function(plan, *operands, *gradients)
+        else:
+            _run_unplanned(call, kernel, place, list(operands), specs, tuple(gradients))
+
+    return dataclasses.replace(kernel, function=function, planned=True)
+
+
+def check_values(call: Call, operands: Sequence[Array | None]) -> None:
     op = call.op
     if op.check_values:
         try:
@@ -103,7 +127,7 @@ def _run_planned(
     if any(target.size for target in targets):
         ready = [x if x is None else _readable(kernel, place, x) for x in operands]
         kernel.function(call.plan, *ready, *targets)
-    return _deliver(place, targets, outs)
+    return deliver(place, targets, outs)
 
 
 def _run_unplanned(
@@ -123,14 +147,14 @@ def _run_unplanned(
         results = tuple(returned) if isinstance(returned, tuple | list) else (returned,)
         if outs is not None:
             validate_out(op, outs, [spec_of(op, "the result", result) for result in results])
-        return _deliver(place, results, outs)
+        return deliver(place, results, outs)
     if specs is None:
         if outs is None:
             raise TypeError(f"{op.name}: this kernel writes into a buffer, so the call needs out=")
         specs = [spec_of(op, "out", out) for out in outs]
     targets = _targets(op, place, operands, specs, outs)
     kernel.function(*arguments, out=targets if len(targets) > 1 else targets[0], **call.attrs)
-    return _deliver(place, targets, outs)
+    return deliver(place, targets, outs)
 
 
 def _readable(kernel: Kernel, place: Place, array: Array) -> Array:
@@ -188,7 +212,7 @@ def _is_same_view(place: Place, x: Array, out: Array) -> bool:
     return x is out or (alike and place.address(x) == place.address(out))
 
 
-def _deliver(
+def deliver(
     place: Place, results: tuple[Array, ...], outs: tuple[Array, ...] | None
 ) -> tuple[Array, ...]:
     if outs is None:

@@ -1,5 +1,6 @@
 """A variant, and the kernel that implements an operator for it."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,6 +9,8 @@ import numpy as np
 
 from .contract import Contract
 from .dtypes import Array, DType
+
+_CACHED_PLANS = 1024  # for each staged kernel: many networks' worth of layers
 
 
 class Variant(NamedTuple):
@@ -45,6 +48,20 @@ class Kernel:
     takes_out: bool = True
     takes_strided: bool = False  # a planned kernel that copes with any strides in its inputs
     takes_packed: bool = False  # gets a Packed input itself, not its array
+    skips_gradients: bool = False  # a planned kernel that takes None for a gradient not asked for
+
+
+class Staged:
+    """Makes a planned kernel of `prepare(plan)`, which returns a function of the arrays alone.
+
+    A repeated call goes straight to that function, so work that depends only on the plan is free.
+    """
+
+    def __init__(self, prepare: Callable[[Any], Callable[..., None]]) -> None:
+        self.prepare = functools.lru_cache(_CACHED_PLANS)(prepare)
+
+    def __call__(self, plan: Any, *arrays: Array) -> None:
+        self.prepare(plan)(*arrays)
 
 
 class Packed:

@@ -3,69 +3,71 @@
 Between large kernels the interpreter's caches are cold, and the full path costs 0.1 ms a call.
 """
 
+import functools
 import marshal
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy import empty, ndarray
 
 from . import registry
 from .call import CACHED_CALLS, Call
-from .dtypes import Array, Spec
-from .execution import may_overwrite
-from .kernel import Kernel, Packed
+from .dtypes import Array, DType, Shape
+from .execution import check_values, may_overwrite
+from .kernel import Kernel, Packed, Staged
 from .memory import WORTH_CHECKING
-from .op import Plan
 
 _MARSHAL_VERSION = 2  # later ones encode reference counts, so equal values could differ
 _PLAIN_TYPES = (bool, int, float, str, type(None))
 
 
-class Shortcut(NamedTuple):
-    function: Callable[..., Any]
-    plan: Plan
-    specs: Sequence[Spec]
+@dataclass(frozen=True, slots=True)
+class Shortcut:
+    function: Callable[..., Any]  # of the operands and the results
+    specs: Sequence[tuple[Shape, DType]]
     overwritable: tuple[bool, ...]  # by operand
+    checked: Call | None  # if the operands' values must be checked
 
     def take(self, operands: Sequence[Array], out: Array | None) -> tuple[Array, ...] | None:
         """The results; None if `out` needs the care of the full path."""
-        if out is None:
-            results = tuple([np.empty(shape, dtype) for shape, dtype in self.specs])
-        else:
-            if not out.flags.writeable:
-                return None
+        if out is not None:
             for x, overwritable in zip(operands, self.overwritable, strict=True):
-                aliased = type(x) is np.ndarray and np.may_share_memory(x, out)
+                aliased = type(x) is ndarray and np.may_share_memory(x, out)
                 if aliased and not (overwritable and x is out):
                     return None
-            results = (out,)
-        self.function(self.plan, *operands, *results)
+            results: tuple[Array, ...] = (out,)
+        elif len(self.specs) == 1:  # the comprehension would cost as much as the array
+            results = (empty(*self.specs[0]),)
+        else:
+            results = tuple([empty(*spec) for spec in self.specs])
+        if self.checked:
+            check_values(self.checked, operands)
+        self.function(*operands, *results)
         return results
 
 
 known: dict[Any, Shortcut] = registry.memo()
 
 
-def key_of(choice: Any, operands: Sequence[Array], out: Any, attrs: Any) -> Any:
-    """All that validation and dispatch depend on; None unless every array is dense NumPy."""
+def key_of(choice: tuple[Hashable, ...], operands: Sequence[Array], out: Any, attrs: Any) -> Any:
+    """All that validation and dispatch depend on; None unless every array is NumPy's."""
     try:
         # Exact and quick: it tells True from 1 from 1.0, and 0.0 from -0.0, and takes lists.
-        parts: list[Any] = [marshal.dumps((choice, attrs), _MARSHAL_VERSION)]
+        key = (*choice, marshal.dumps(attrs, _MARSHAL_VERSION)) if attrs else choice
     except ValueError:
         return None
-    for x in (*operands, out):
-        if type(x) is np.ndarray:
-            flags = x.flags
-            if not (flags.c_contiguous and flags.aligned):
-                return None
-            parts += x.shape, x.dtype
+    for x in operands if out is None else (*operands, None, out):
+        if type(x) is ndarray:
+            key += x.shape, x.dtype, x.flags.num
         elif x is None:
-            parts.append(None)
-        elif type(x) is Packed and type(x.array) is np.ndarray:
-            parts += Packed, x.shape, x.dtype
+            key += (None,)
+        elif type(x) is Packed and type(x.array) is ndarray:
+            key += x.shape, x.dtype, Packed
         else:
             return None
-    return tuple(parts)
+    return key
 
 
 def remember(
@@ -77,19 +79,26 @@ def remember(
     results: Sequence[Array],
 ) -> None:
     """Note how a call ran, if it needed no more than `Shortcut.take` does."""
+    arrays = [x for x in (*operands, *results) if type(x) is ndarray]
     if (
         call.plan is not None
         and kernel.planned
-        and call.op.check_values is None
         and (kernel.takes_packed or not any(type(x) is Packed for x in operands))
+        and all(x.flags.c_contiguous and x.flags.aligned for x in arrays)
         and all(0 < result.nbytes < WORTH_CHECKING for result in results)
         and all(map(_is_plain, attrs.values()))
     ):
         if len(known) >= CACHED_CALLS:
             known.clear()
-        specs = [Spec(result.shape, result.dtype) for result in results]
-        overwritable = tuple(may_overwrite(call.op, operands, i) for i in range(len(operands)))
-        known[key] = Shortcut(kernel.function, call.plan, specs, overwritable)
+        function = kernel.function
+        known[key] = Shortcut(
+            function.prepare(call.plan)
+            if isinstance(function, Staged)
+            else functools.partial(function, call.plan),
+            [(result.shape, result.dtype) for result in results],
+            tuple(may_overwrite(call.op, operands, i) for i in range(len(operands))),
+            call if call.op.check_values else None,
+        )
 
 
 def _is_plain(value: Any) -> bool:

@@ -80,7 +80,7 @@ class _Tape:
     """A chain of calls, each of which takes the last one's result as its first input."""
 
     def __init__(self, use_mkldnn: bool) -> None:
-        self._preferred = ["onednn"] * use_mkldnn
+        self._preferred = ("onednn",) * use_mkldnn
         self._backward: list[Callable[[Array, Gradients], Array]] = []
 
     def call(self, name: str, *inputs: Array, **attrs: Any) -> Array:

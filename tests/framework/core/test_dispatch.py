@@ -160,3 +160,25 @@ def test_a_repeated_call_tells_apart_values_that_compare_equal():
     biases = [0.0, -0.0, np.float32(0), np.int32(-(2**31)), np.float32(-0.0)] * 2
     results = np.concatenate([ok.scale(zero, bias=bias) for bias in biases])
     assert results.tobytes() == np.array(biases, np.float32).tobytes()
+
+
+@pytest.mark.parametrize("name", ["elementwise_add", "batch_norm"], ids=["skipping", "whole"])
+def test_wrt_gives_the_named_gradients_in_its_order(name):
+    op, gradient = registry.op(name), getattr(ok, f"{name}_grad")
+    x = vector(12).reshape(4, 3)
+    operands = (x**2, x, *[vector(3) + 1] * (len(op.inputs) - 1))
+    first, second = gradient(*operands)[:2]
+    for _ in range(2):  # the second call takes a shortcut
+        np.testing.assert_array_equal(gradient(*operands, wrt=op.inputs[1]), second)
+        np.testing.assert_equal(gradient(*operands, wrt=op.inputs[1::-1]), (second, first))
+    out = np.empty_like(second)
+    with optest.trace():
+        assert gradient(*operands, wrt=[op.inputs[1]], out=out) is out
+    np.testing.assert_array_equal(out, second)
+
+
+@pytest.mark.parametrize("wrt", [[], "x", ["X", "X"], [["X"]], "Mean", 0])
+def test_wrt_must_name_differentiable_slots(wrt):
+    x, parameter = vector(12).reshape(4, 3), vector(3)
+    with pytest.raises(TypeError if wrt == 0 else ValueError, match="batch_norm: wrt="):
+        ok.batch_norm_grad(x, x, *[parameter] * 4, wrt=wrt)

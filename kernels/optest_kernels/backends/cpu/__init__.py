@@ -13,7 +13,7 @@ from .buffers import (
     scatter,
     store,
 )
-from .jit import Const, Scratch, helper, kernel, streamed
+from .jit import Const, Scratch, Slot, helper, kernel, streamed
 from .primitives import LANES, NATIVE, WIDE
 from .threads import thread_count
 from .vectors import (
@@ -23,6 +23,7 @@ from .vectors import (
     fabs,
     fma,
     lane_numbers,
+    lane_numbers_native,
     lane_numbers_wide,
     max_lanes,
     maximum,
@@ -48,6 +49,7 @@ __all__ = [
     "Buffer",
     "Const",
     "Scratch",
+    "Slot",
     "Vector",
     "any_lane",
     "bitcast",
@@ -58,6 +60,7 @@ __all__ = [
     "helper",
     "kernel",
     "lane_numbers",
+    "lane_numbers_native",
     "lane_numbers_wide",
     "load",
     "load_every",

@@ -59,15 +59,15 @@ def load(builder: Builder, result: Any, *operands: Operand) -> Value:
     return _load(builder, result, *operands)
 
 
-@primitive(lambda buffer, index: VectorType(buffer.loaded, NATIVE))
-def load_native(builder: Builder, result: Any, buffer: Operand, index: Operand) -> Value:
-    """load_native(x, i): NATIVE elements."""
-    return _load(builder, result, buffer, index)
+@primitive(lambda buffer, *_: VectorType(buffer.loaded, NATIVE))
+def load_native(builder: Builder, result: Any, *operands: Operand) -> Value:
+    """The same for NATIVE elements."""
+    return _load(builder, result, *operands)
 
 
 @primitive(lambda buffer, *_: VectorType(buffer.loaded, WIDE), lane_by_lane=False)
 def load_wide(builder: Builder, result: Any, *operands: Operand) -> Value:
-    """The same for WIDE elements. A smaller `count` is slow, so keep it for the array's end."""
+    """The same for WIDE elements. Without AVX-512 a smaller `count` is slow, so keep it rare."""
     return _load(builder, result, *operands)
 
 
@@ -244,8 +244,9 @@ def _is_whole(builder: Builder, count: Value, kind: Any) -> Value:
 
 def _load_first(builder: Builder, address: Value, count: Value) -> Value:
     kind = address.type.pointee
-    if kind.count == LANES:
-        name, mask = f"llvm.masked.load.{formats.suffix(kind)}.p0", _first_lanes(builder, count)
+    if _has_masks(kind):
+        name = f"llvm.masked.load.{formats.suffix(kind)}.p0"
+        mask = _first_lanes(builder, count, kind.count)
         return formats.call(builder, name, kind, address, I32(1), mask, kind(None))
     staged = cgutils.alloca_once(builder, kind)
     builder.store(kind(None), staged)
@@ -254,27 +255,29 @@ def _load_first(builder: Builder, address: Value, count: Value) -> Value:
 
 
 def _store_first(builder: Builder, raw: Value, address: Value, count: Value) -> None:
-    if raw.type.count == LANES:
-        name, mask = (
-            f"llvm.masked.store.{formats.suffix(raw.type)}.p0",
-            _first_lanes(builder, count),
-        )
+    if _has_masks(raw.type):
+        name = f"llvm.masked.store.{formats.suffix(raw.type)}.p0"
+        mask = _first_lanes(builder, count, raw.type.count)
         formats.call(builder, name, ir.VoidType(), raw, address, I32(1), mask)
     else:
         _copy(builder, address, cgutils.alloca_once_value(builder, raw), count)
 
 
+def _has_masks(kind: Any) -> bool:
+    """Where the CPU has no masks, LLVM emits a branch for each lane: too many for a wide vector."""
+    return bool(kind.count <= LANES or NATIVE > LANES)
+
+
 def _copy(builder: Builder, target: Value, source: Value, count: Value) -> None:
-    """Wide vectors go without masks: where the CPU has none, LLVM emits a branch for each lane."""
     element = target.type.pointee.element.as_pointer()
     target, source = builder.bitcast(target, element), builder.bitcast(source, element)
     with _rolled_loop(builder, count) as lane:
         builder.store(builder.load(builder.gep(source, [lane])), builder.gep(target, [lane]))
 
 
-def _first_lanes(builder: Builder, count: Value) -> Value:
+def _first_lanes(builder: Builder, count: Value, lanes: int) -> Value:
     bits = builder.sub(builder.shl(I64(1), formats.apply(builder, "smax", count, I64(0))), I64(1))
-    return builder.bitcast(builder.trunc(bits, ir.IntType(LANES)), ir.VectorType(BIT, LANES))
+    return builder.bitcast(builder.trunc(bits, ir.IntType(lanes)), ir.VectorType(BIT, lanes))
 
 
 def _indexing(returns: Any) -> Any:

@@ -1,7 +1,7 @@
 """Declares kernels and their helpers, and runs a kernel over a range."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numba
@@ -14,10 +14,11 @@ from ...core.dtypes import Array, DType
 from ...core.memory import require_host_memory
 from . import threads
 from .cache import compile_cached, source_digest
-from .primitives import CACHE_LINE, LANES, BufferType
+from .primitives import CACHE_LINE, NATIVE, WIDE, BufferType
 
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
+_Launch = Callable[..., bool]  # (pool, threads, count, chunk, arguments) -> whether it raised
 
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}  # division by zero raises nothing
 _CHUNKS_PER_THREAD = 8  # enough that a thread which is held up delays little of the work
@@ -41,22 +42,39 @@ class Scratch(NamedTuple):
     dtype: DType
 
 
+class Slot(NamedTuple):
+    """For `bind`: an array that each call supplies, whose bytes are read as this dtype."""
+
+    dtype: DType
+    streamed: bool = False
+
+    @classmethod
+    def for_output(cls, dtype: DType, moved: int, run: int = WIDE) -> "Slot":
+        """The last slot, streamed as by `streamed`, of a call that moves this many elements."""
+        return cls(dtype, _repays_streaming(moved * dtype.itemsize, run))
+
+
 class _Streamed(NamedTuple):
     array: Array
 
 
-def streamed(out: Array, *inputs: Array, run: int = LANES) -> Any:
+def streamed(out: Array, *inputs: Array, run: int = WIDE) -> Any:
     """`out` as an argument whose stores bypass the caches, if the call would overflow them.
 
     That saves reading each line before it is overwritten, and suits an output written in order.
     Where it is written in runs of `run` elements that end in part of a vector, ordinary stores
     would meet bypassing ones on one cache line, which costs as much as a thousand elements.
     """
-    is_large = out.nbytes + sum(x.nbytes for x in inputs) > _LAST_LEVEL_CACHE
-    is_smooth = run % LANES == 0 or run >= _LONG_RUN
-    if is_large and is_smooth and not any(np.may_share_memory(out, x) for x in inputs):
-        return _Streamed(out)
-    return out
+    moved = out.nbytes + sum(x.nbytes for x in inputs)
+    return _Streamed(out) if _repays_streaming(moved, run) and not _overlaps(out, inputs) else out
+
+
+def _repays_streaming(nbytes: int, run: int) -> bool:
+    return nbytes > _LAST_LEVEL_CACHE and (run % NATIVE == 0 or run >= _LONG_RUN)
+
+
+def _overlaps(out: Array, inputs: Sequence[Array]) -> bool:
+    return any(np.may_share_memory(out, x) for x in inputs)
 
 
 def helper(function: F) -> F:
@@ -78,42 +96,73 @@ class kernel(Generic[P]):
             raise TypeError(f"the kernel {body.__name__} is a closure; pass it a Const instead")
         source_digest(body.__code__.co_filename)
         self.body = body
-        self._compiled: dict[tuple[Any, ...], Callable[..., bool]] = {}
+        self._compiled: dict[tuple[Any, ...], _Launch] = {}
 
     def run(self, count: int, work: int, /, *arguments: P.args, **_: P.kwargs) -> None:
         """Cover range(count), on several threads if `work`, the elements touched, repays them.
 
         An argument is a dense array, a number, None, a Const, a Scratch, or a tuple of integers.
         """
-        wanted = min(count, threads.thread_count(work))
-        if wanted <= 1 or not threads.pool_lock.acquire(blocking=False):
-            self._launch(0, 1, count, count or 1, arguments)
-            return
-        try:
-            pool = threads.started_pool().address
-            self._launch(pool, wanted, count, _chunk(count, wanted), arguments)
-        finally:
-            threads.pool_lock.release()
-
-    def _launch(self, pool: int, team: int, count: int, chunk: int, given: tuple[Any, ...]) -> None:
-        arguments: list[Any] = []
+        unwrapped: list[Any] = []
         key: list[Any] = []  # equal for calls that share a specialisation; quicker than typing them
-        for argument in given:
+        for argument in arguments:
             kind: Any = type(argument)
             if isinstance(argument, np.ndarray):
                 kind = argument.dtype
             elif kind in _UNWRAP:
-                argument, kind = _UNWRAP[kind](argument, team)
-            arguments.append(argument)
+                argument, kind = _UNWRAP[kind](argument)
+            unwrapped.append(argument)
             key.append(kind)
-        launch = self._compiled.get(tuple(key))
-        if launch is None:
-            with forks.postponed():  # Numba and LLVM hold locks while they compile
-                launch = self._compiled[tuple(key)] = self._compile(tuple(map(_numba_type, given)))
-        if launch(pool, team, count, chunk, tuple(arguments)):
-            raise RuntimeError(f"the kernel {self.body.__name__} raised an exception")
+        launch = self._compiled.get(tuple(key)) or self._specialise(tuple(key), arguments)
+        self._launch(launch, count, work, unwrapped, _scratch_positions(arguments))
 
-    def _compile(self, kinds: tuple[Any, ...]) -> Callable[..., bool]:
+    def bind(self, count: int, work: int, /, *arguments: Any) -> Callable[..., None]:
+        """`run`, made ready for calls that differ only in the last arguments, given as Slots."""
+        kinds = tuple(map(_numba_type, arguments))
+        launch = self._compiled.get(kinds) or self._specialise(kinds, arguments)
+        fixed = tuple(argument for argument in arguments if type(argument) is not Slot)
+        scratch, chunk, last = _scratch_positions(fixed), count or 1, arguments[-1]
+
+        def alone(*arrays: Array) -> None:
+            if launch(0, 1, count, chunk, fixed + arrays):
+                raise self._failure()
+
+        def shared(*arrays: Array) -> None:
+            if last.streamed and _overlaps(arrays[-1], arrays[:-1]):
+                self.bind(count, work, *arguments[:-1], Slot(last.dtype))(*arrays)
+            else:
+                self._launch(launch, count, work, [*fixed, *arrays], scratch)
+
+        return shared if scratch or last.streamed or threads.repays_threads(work) else alone
+
+    def _launch(
+        self, launch: _Launch, count: int, work: int, arguments: list[Any], scratch: Sequence[int]
+    ) -> None:
+        team = min(count, threads.thread_count(work))
+        has_pool = team > 1 and threads.pool_lock.acquire(blocking=False)
+        try:
+            for position in scratch:
+                arguments[position] = _allocate(arguments[position], team if has_pool else 1)
+            if has_pool:
+                pool = threads.started_pool().address
+                failed = launch(pool, team, count, _chunk(count, team), tuple(arguments))
+            else:
+                failed = launch(0, 1, count, count or 1, tuple(arguments))
+        finally:
+            if has_pool:
+                threads.pool_lock.release()
+        if failed:
+            raise self._failure()
+
+    def _failure(self) -> RuntimeError:
+        return RuntimeError(f"the kernel {self.body.__name__} raised an exception")
+
+    def _specialise(self, key: tuple[Any, ...], arguments: Sequence[Any]) -> _Launch:
+        with forks.postponed():  # Numba and LLVM hold locks while they compile
+            launch = self._compiled[key] = self._compile(tuple(map(_numba_type, arguments)))
+        return launch
+
+    def _compile(self, kinds: tuple[Any, ...]) -> _Launch:
         signature = threads.seen_by_kernel(kinds)
         body = compile_cached(self.body, signature, no_cpython_wrapper=True, **_OPTIONS)
         address = body.library.get_pointer_to_function(body.fndesc.llvm_func_name)
@@ -142,6 +191,10 @@ def _chunk(count: int, team: int) -> int:
     return chunk - chunk % _ROUND_CHUNK if chunk > _ROUND_CHUNK**2 else chunk
 
 
+def _scratch_positions(arguments: Sequence[Any]) -> list[int]:
+    return [position for position, x in enumerate(arguments) if type(x) is Scratch]
+
+
 def _allocate(scratch: Scratch, team: int) -> threads.PerThread:
     # Room to move up to a cache line, and then for a vector that starts at the last element.
     shape = (team, scratch.size + 2 * CACHE_LINE)
@@ -150,12 +203,12 @@ def _allocate(scratch: Scratch, team: int) -> threads.PerThread:
     return threads.PerThread(np.empty(shape, scratch.dtype), stride)
 
 
-# For each wrapper: (argument, threads) -> what the launcher takes, and its part of the key.
-_UNWRAP: dict[Any, Callable[[Any, int], tuple[Any, Any]]] = {
-    Const: lambda number, _: (number, number),
-    Scratch: lambda scratch, team: (_allocate(scratch, team), (Scratch, scratch.dtype)),
-    _Streamed: lambda out, _: (out.array, (_Streamed, out.array.dtype)),
-    tuple: lambda numbers, _: (numbers, tuple(map(type, numbers))),
+# For each wrapper: the argument to pass on, and its part of the key.
+_UNWRAP: dict[Any, Callable[[Any], tuple[Any, Any]]] = {
+    Const: lambda number: (number, number),
+    Scratch: lambda scratch: (scratch, (Scratch, scratch.dtype)),
+    _Streamed: lambda out: (out.array, (_Streamed, out.array.dtype)),
+    tuple: lambda numbers: (numbers, tuple(map(type, numbers))),
 }
 
 
@@ -165,6 +218,8 @@ def _numba_type(argument: Any) -> Any:
             return BufferType(argument.dtype)
         case _Streamed():
             return BufferType(argument.array.dtype, streamed=True)
+        case Slot():
+            return BufferType(*argument)
         case Const():
             return types.literal(int(argument))
         case Scratch():

@@ -18,9 +18,8 @@ from . import formats
 from .formats import I8, I32, I64, Builder, Value
 
 LANES = 8  # one AVX register of float32; LLVM splits or joins registers on other hardware
-_PARTS = 4  # registers in step, which hide latency and share the cost of a short loop
-WIDE = _PARTS * LANES
 NATIVE = 16 if formats.has_features("avx512f") else LANES  # the widest register of float32
+WIDE = 32  # several registers in step, which hide latency and share the cost of a short loop
 CACHE_LINE = 64  # bytes
 _ARRAY_DATA_OFFSET = object.__basicsize__  # an ndarray's data pointer follows the object header
 
@@ -51,8 +50,9 @@ class _BufferModel(models.PrimitiveModel):  # type: ignore[misc]
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: VectorType) -> None:
         # A wide vector is kept in parts, since LLVM packs and unpacks the masks of a long one.
-        part = ir.VectorType(formats.llvm_type(kind.lane), LANES if _is_wide(kind) else kind.lanes)
-        super().__init__(manager, kind, ir.ArrayType(part, _PARTS) if _is_wide(kind) else part)
+        part = ir.VectorType(formats.llvm_type(kind.lane), NATIVE if _is_wide(kind) else kind.lanes)
+        whole = ir.ArrayType(part, WIDE // NATIVE) if _is_wide(kind) else part
+        super().__init__(manager, kind, whole)
 
 
 def _unbox_buffer(kind: BufferType, array: Value, unboxer: Any) -> Any:
@@ -160,11 +160,10 @@ def lane_indices(numbers: Iterable[int]) -> Value:
 
 
 def split(builder: Builder, vector: Value) -> list[Value]:
-    """An LLVM vector in parts of LANES."""
-    starts = range(0, vector.type.count, LANES)
-    return [
-        builder.shuffle_vector(vector, vector, lane_indices(range(i, i + LANES))) for i in starts
-    ]
+    """An LLVM vector in parts of at most NATIVE lanes."""
+    lanes = range(vector.type.count)
+    parts = (lane_indices(lanes[i : i + NATIVE]) for i in lanes[::NATIVE])
+    return [builder.shuffle_vector(vector, vector, part) for part in parts]
 
 
 def join(builder: Builder, parts: Sequence[Value]) -> Value:
@@ -183,10 +182,14 @@ def _emit_parts(
 ) -> Value:
     def part(x: Operand, i: int) -> Operand:
         is_split = _is_wide(x.kind)
-        return Operand(VectorType(x.dtype), builder.extract_value(x.value, i)) if is_split else x
+        return (
+            Operand(VectorType(x.dtype, NATIVE), builder.extract_value(x.value, i))
+            if is_split
+            else x
+        )
 
-    narrow = VectorType(result.lane)
-    parts = [emit(builder, narrow, *(part(x, i) for x in operands)) for i in range(_PARTS)]
+    narrow = VectorType(result.lane, NATIVE)
+    parts = [emit(builder, narrow, *(part(x, i) for x in operands)) for i in range(WIDE // NATIVE)]
     return cgutils.pack_array(builder, parts)
 
 

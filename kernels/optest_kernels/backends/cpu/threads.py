@@ -45,9 +45,13 @@ class Pool(NamedTuple):
     size: Callable[[], int]  # numba.get_num_threads, without its two locks
 
 
+def repays_threads(work: int) -> bool:
+    return work >= 2 * _WORK_PER_THREAD and numba.config.NUMBA_NUM_THREADS > 1
+
+
 def thread_count(work: int) -> int:
     """The threads worth waking for `work` elements; `numba.set_num_threads` is the limit."""
-    if work < 2 * _WORK_PER_THREAD or numba.config.NUMBA_NUM_THREADS == 1 or forks.forked():
+    if not repays_threads(work) or forks.forked():
         return 1
     return min(started_pool().size(), work // _WORK_PER_THREAD)
 

@@ -29,11 +29,12 @@ def _transpose(start: int, stop: int, x: Buffer, out: Buffer, rows: int, columns
         for left in range(across * _TILE, min((across + 1) * _TILE, columns), LANES):
             for top in range(down * _TILE, min((down + 1) * _TILE, rows), LANES):
                 i, j = min(top, rows - LANES), min(left, columns - LANES)
-                _transpose_block(source + (i * columns + j), columns, target + (j * rows + i), rows)
+                transpose_block(source + (i * columns + j), columns, target + (j * rows + i), rows)
 
 
 @cpu.helper
-def _transpose_block(x: Buffer, pitch: int, out: Buffer, out_pitch: int) -> None:
+def transpose_block(x: Buffer, pitch: int, out: Buffer, out_pitch: int) -> None:
+    """Eight rows by eight columns."""
     upper, lower = _transpose_halves(x, pitch), _transpose_halves(x + 4 * pitch, pitch)
     for i in range(4):
         store(out, i * out_pitch, shuffle(upper[i], lower[i], (0, 1, 2, 3, 8, 9, 10, 11)))

@@ -79,6 +79,11 @@ def lane_numbers(builder: Builder, result: Any) -> Value:
     return lane_indices(range(LANES))
 
 
+@primitive(lambda: VectorType(INT32, NATIVE))
+def lane_numbers_native(builder: Builder, result: Any) -> Value:
+    return lane_indices(range(NATIVE))
+
+
 @primitive(lambda: VectorType(INT32, WIDE), lane_by_lane=False)
 def lane_numbers_wide(builder: Builder, result: Any) -> Value:
     return lane_indices(range(WIDE))

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...core.cases import Case, Workload
 from ...core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array
-from ...peers import onnx_call, to_torch
+from ...peers import OnnxCall, onnx_peers, to_torch
 from .cases import inputs
 
 
@@ -27,11 +27,17 @@ def _torch(
 
 
 def _onnx(
-    x: Array, *parameters: Array, is_test: bool, data_layout: str, epsilon: float, **_: Any
+    call: OnnxCall,
+    x: Array,
+    *parameters: Array,
+    is_test: bool,
+    data_layout: str,
+    epsilon: float,
+    **_: Any,
 ) -> Callable[[], Any]:
     if not is_test or data_layout == "NHWC":
-        raise NotImplementedError("ONNX Runtime is compared on NCHW inference")
-    return onnx_call("BatchNormalization", [x], constants=parameters, attrs={"epsilon": epsilon})
+        raise NotImplementedError("ONNX is compared on NCHW inference")
+    return call("BatchNormalization", [x], constants=parameters, attrs={"epsilon": epsilon})
 
 
 def _torch_grad(
@@ -69,7 +75,7 @@ def _case(channels: int, side: int, layout: str, is_test: bool) -> Case:
 
 
 def batch_norm() -> Iterator[Workload]:
-    peers = {"torch": _torch, "onnxruntime": _onnx}
+    peers = {"torch": _torch, **onnx_peers(_onnx)}
     for layout in ("NCHW", "NHWC"):
         for is_test in (True, False):
             yield Workload(_case(64, 112, layout, is_test), peers)

@@ -7,13 +7,13 @@ import numpy as np
 
 from ...core.cases import Case, Workload, uniform
 from ...core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, DType
-from ...peers import onnx_call, to_torch
+from ...peers import OnnxCall, onnx_peers, to_torch
 
 _SHAPE = (2**24,)
 
 
 def cast() -> Iterator[Workload]:
-    peers = {"torch": _torch, "onnxruntime": _onnx, "numpy": _numpy}
+    peers = {"torch": _torch, **onnx_peers(_onnx), "numpy": _numpy}
     for target in (FLOAT16, BFLOAT16):
         narrowing = Case(f"16M_to_{target}", {"X": _SHAPE}, {"out_dtype": target})
         yield Workload(narrowing, peers, reuse_out=True)
@@ -21,7 +21,7 @@ def cast() -> Iterator[Workload]:
     yield Workload(widening, peers, (FLOAT16, BFLOAT16, np.dtype(np.uint8)), reuse_out=True)
     attrs = {"out_dtype": "uint8", "saturate": True}
     pixels = Case("16M_saturating_to_uint8", {"X": uniform(_SHAPE, -64, 320)}, attrs)
-    yield Workload(pixels, {"onnxruntime": _quantize_linear}, reuse_out=True)
+    yield Workload(pixels, onnx_peers(_quantize_linear), reuse_out=True)
 
 
 def _torch(x: Array, *, out_dtype: DType, **_: Any) -> Callable[[], Any]:
@@ -39,16 +39,16 @@ def _numpy(x: Array, *, out_dtype: DType, **_: Any) -> Callable[[], Any]:
     return convert
 
 
-def _onnx(x: Array, *, out_dtype: DType, **_: Any) -> Callable[[], Any]:
+def _onnx(call: OnnxCall, x: Array, *, out_dtype: DType, **_: Any) -> Callable[[], Any]:
     from onnx.helper import np_dtype_to_tensor_dtype
 
     if out_dtype == BFLOAT16:
         raise NotImplementedError("ONNX Runtime gives no bfloat16 NumPy arrays")
     attrs = {"to": np_dtype_to_tensor_dtype(out_dtype)}
-    return onnx_call("Cast", [x], attrs=attrs, out=np.empty(x.shape, out_dtype))
+    return call("Cast", [x], attrs=attrs, out=np.empty(x.shape, out_dtype))
 
 
-def _quantize_linear(x: Array, *, out_dtype: DType, **_: Any) -> Callable[[], Any]:
+def _quantize_linear(call: OnnxCall, x: Array, *, out_dtype: DType, **_: Any) -> Callable[[], Any]:
     scale_and_zero = np.array(1, x.dtype), np.array(0, out_dtype)
     out = np.empty(x.shape, out_dtype)
-    return onnx_call("QuantizeLinear", [x], constants=scale_and_zero, out=out)
+    return call("QuantizeLinear", [x], constants=scale_and_zero, out=out)

@@ -1,4 +1,4 @@
-"""conv2d beside torch and ONNX Runtime. Everyone allocates, and nobody packs a filter ahead."""
+"""conv2d beside its peers. Everyone allocates, and nobody packs a filter ahead."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from ... import peers
 from ...core.cases import Case, Peer, Workload, normal
-from ...core.dtypes import FLOAT16, FLOAT32, Array
+from ...core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array
 
 BATCH = 8
 
@@ -50,12 +50,13 @@ def resnet50_layers() -> Iterator[Layer]:
 
 
 def conv2d() -> Iterator[Workload]:
-    forward: dict[str, Peer] = {"torch": torch_conv, "onnxruntime": _onnxruntime}
+    forward: dict[str, Peer] = {"torch": torch_conv, **peers.onnx_peers(_onnx)}
     for layer in resnet50_layers():
         yield Workload(layer.case(), forward, group="ResNet-50")
         yield Workload(layer.case(), {"torch": _torch_grad}, backward=True, group="ResNet-50")
         yield Workload(layer.case(), {"torch": torch_conv}, (FLOAT16,), group="ResNet-50")
-    depthwise = Layer(56, 144, 144, 3, groups=144)
+        yield Workload(layer.case(), forward, (BFLOAT16,), group="ResNet-50")
+    depthwise = Layer(56, 128, 128, 3, groups=128)
     for case in Layer(28, 128, 128, 3).case("NCHW"), depthwise.case(), depthwise.case("NCHW"):
         yield Workload(case, forward, (FLOAT32,))
         yield Workload(case, {"torch": _torch_grad}, (FLOAT32,), backward=True)
@@ -111,8 +112,10 @@ def _torch_grad(
     return run
 
 
-def _onnxruntime(x: Array, filter: Array, *, data_format: str, **attrs: Any) -> Callable[[], Any]:
-    """It has only NCHW, so it is given a copy in that layout, outside the timing."""
+def _onnx(
+    call: peers.OnnxCall, x: Array, filter: Array, *, data_format: str, **attrs: Any
+) -> Callable[[], Any]:
+    """ONNX has only NCHW, so it is given a copy in that layout, outside the timing."""
     to_nchw, back = ((0, 3, 1, 2), (0, 2, 3, 1)) if data_format == "NHWC" else ((0, 1, 2, 3),) * 2
     top, bottom, left, right = attrs["paddings"]
     node = {
@@ -121,5 +124,5 @@ def _onnxruntime(x: Array, filter: Array, *, data_format: str, **attrs: Any) -> 
         "dilations": attrs["dilations"],
         "group": attrs["groups"],
     }
-    run = peers.onnx_call("Conv", [np.ascontiguousarray(x.transpose(to_nchw)), filter], attrs=node)
+    run = call("Conv", [np.ascontiguousarray(x.transpose(to_nchw)), filter], attrs=node)
     return lambda: run().transpose(back)

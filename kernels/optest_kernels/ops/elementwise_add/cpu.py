@@ -1,14 +1,15 @@
 """elementwise_add on the CPU."""
 
-import functools
+from collections.abc import Callable
 
 import numpy as np
 
 from ...backends import cpu
-from ...backends.cpu import LANES, Buffer, load, store
+from ...backends.cpu import LANES, NATIVE, Buffer, Slot, load, load_native, store
 from ...backends.cpu.sums import sum_axes
 from ...core import registry
-from ...core.dtypes import FLOATS, INT32, INT64, Array, Shape
+from ...core.dtypes import FLOATS, INT32, INT64, Array
+from ...core.kernel import Staged
 from .op import AddPlan
 
 _SIZE, _X_STRIDE, _Y_STRIDE, _FIELDS = range(4)  # of one axis in the table of axes
@@ -16,20 +17,17 @@ _SIZE, _X_STRIDE, _Y_STRIDE, _FIELDS = range(4)  # of one axis in the table of a
 
 @cpu.helper
 def _add_row(x: Buffer, y: Buffer, y_stride: int, out: Buffer, count: int) -> None:
-    whole = count - count % LANES
     if y_stride:
-        for i in range(0, whole, LANES):
-            store(out, i, load(x, i) + load(y, i))
+        for i in range(0, count, NATIVE):
+            store(out, i, load_native(x, i, count - i) + load_native(y, i, count - i), count - i)
     else:
         addend = y[0]
-        for i in range(0, whole, LANES):
-            store(out, i, load(x, i) + addend)
-    for i in range(whole, count):
-        out[i] = x[i] + y[i * y_stride]
+        for i in range(0, count, NATIVE):
+            store(out, i, load_native(x, i, count - i) + addend, count - i)
 
 
 @cpu.kernel
-def _add(start: int, stop: int, x: Buffer, y: Buffer, axes: Buffer, rank: int, out: Buffer) -> None:
+def _add(start: int, stop: int, axes: Buffer, rank: int, x: Buffer, y: Buffer, out: Buffer) -> None:
     """`axes` starts with the innermost, along which x is dense."""
     width, rows = axes[_SIZE], axes + _FIELDS
     while start < stop:
@@ -60,27 +58,29 @@ def copy(x: Array, out: Array) -> None:
     _copy.run(x.size, x.size, x, cpu.streamed(out, x))
 
 
-@functools.lru_cache
-def _table_of_axes(shape: Shape, x_strides: Shape, y_strides: Shape) -> Array:
-    """Innermost first, and with a last axis of size 1, so that there are always rows."""
-    return np.array([(1, 0, 0), *zip(shape, x_strides, y_strides, strict=True)][::-1], INT64)
-
-
 @registry.kernel("elementwise_add", dtypes=(*FLOATS, INT32, INT64))
-def forward(plan: AddPlan, x: Array, y: Array, out: Array) -> None:
-    if plan.x_strides[-1]:
-        axes = _table_of_axes(plan.shape, plan.x_strides, plan.y_strides)
-    else:
-        x, y, axes = y, x, _table_of_axes(plan.shape, plan.y_strides, plan.x_strides)
-    target = cpu.streamed(out, x, y, run=plan.shape[-1])
-    _add.run(out.size, out.size, x, y, axes, len(axes), target)
+@Staged
+def forward(plan: AddPlan) -> Callable[..., None]:
+    (out,) = plan.outputs
+    is_swapped = not plan.x_strides[-1]
+    strides = (plan.y_strides, plan.x_strides) if is_swapped else (plan.x_strides, plan.y_strides)
+    # Innermost first, and with a last axis of size 1, so that there are always rows.
+    axes = np.array([(1, 0, 0), *zip(plan.shape, *strides, strict=True)][::-1], INT64)
+    moved = out.size * (1 + sum(map(all, strides)))  # a broadcast operand counts for little
+    slots = Slot(out.dtype), Slot(out.dtype), Slot.for_output(out.dtype, moved, plan.shape[-1])
+    add = _add.bind(out.size, out.size, axes, len(axes), *slots)
+    return (lambda x, y, out: add(y, x, out)) if is_swapped else add
 
 
-@registry.kernel("elementwise_add", dtypes=FLOATS, backward=True)
-def backward(plan: AddPlan, grad: Array, x: Array, y: Array, dx: Array, dy: Array) -> None:
+@registry.kernel("elementwise_add", dtypes=FLOATS, backward=True, skips_gradients=True)
+def backward(
+    plan: AddPlan, grad: Array, x: Array, y: Array, dx: Array | None, dy: Array | None
+) -> None:
     for strides, gradient in ((plan.x_strides, dx), (plan.y_strides, dy)):
+        if gradient is None or not gradient.size:
+            continue
         if gradient.size == grad.size:
             copy(grad, gradient)
-        elif gradient.size:
+        else:
             broadcast = tuple(axis for axis, stride in enumerate(strides) if not stride)
             sum_axes(grad, plan.shape, broadcast, gradient)

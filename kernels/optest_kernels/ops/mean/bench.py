@@ -8,7 +8,7 @@ import numpy as np
 
 from ...core.cases import Case, Peer, Workload
 from ...core.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT64, Array, Shape
-from ...peers import onnx_call, to_torch
+from ...peers import OnnxCall, onnx_peers, to_torch
 
 _DTYPES = (FLOAT32, FLOAT16, BFLOAT16)
 _SHAPES = ((4096, 4096), (256, 256, 256), (2**22, 4))
@@ -34,7 +34,7 @@ def _along_each_axis(method: str, shapes: Iterable[Shape]) -> Iterator[Workload]
 
 
 def _peers(method: str) -> dict[str, Peer]:
-    peers = {"torch": _torch, "onnxruntime": _onnx, "numpy": _numpy}
+    peers: dict[str, Peer] = {"torch": _torch, **onnx_peers(_onnx), "numpy": _numpy}
     return {name: functools.partial(peer, method) for name, peer in peers.items()}
 
 
@@ -48,6 +48,8 @@ def _numpy(method: str, x: Array, *, dim: Shape = (0,), **_: Any) -> Callable[[]
     return functools.partial(getattr(x, method), dim)
 
 
-def _onnx(method: str, x: Array, *, dim: Shape = (0,), **_: Any) -> Callable[[], Any]:
+def _onnx(
+    call: OnnxCall, method: str, x: Array, *, dim: Shape = (0,), **_: Any
+) -> Callable[[], Any]:
     axes = np.array(dim, INT64)
-    return onnx_call(f"Reduce{method.title()}", [x], constants=[axes], attrs={"keepdims": 0})
+    return call(f"Reduce{method.title()}", [x], constants=[axes], attrs={"keepdims": 0})

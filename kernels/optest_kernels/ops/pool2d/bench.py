@@ -6,7 +6,7 @@ from typing import Any
 
 from ...core.cases import Case, Workload
 from ...core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array
-from ...peers import onnx_call, to_torch
+from ...peers import OnnxCall, onnx_peers, to_torch
 
 _STEM = (8, 64, 112, 112)
 _GLOBAL = {"ksize": 1, "global_pooling": True}
@@ -25,13 +25,13 @@ def pool2d() -> Iterator[Workload]:
             for layout, shape in ("NCHW", (n, c, h, w)), ("NHWC", (n, h, w, c)):
                 chosen = {**attrs, "pooling_type": kind, "data_format": layout}
                 case = Case(f"{kind}_{window}_{layout.lower()}", {"X": shape}, chosen)
-                yield Workload(case, {"torch": _torch, "onnxruntime": _onnx}, dtypes)
+                yield Workload(case, {"torch": _torch, **onnx_peers(_onnx)}, dtypes)
                 if kind == "max":  # we find the maxima again in x, where torch can save indices
                     yield Workload(case, {"torch": _torch_both_ways}, dtypes, backward=True)
                     case = replace(case, name=f"{case.name}_against_saved_indices")
                 yield Workload(case, {"torch": _torch_backward}, dtypes, backward=True)
     tiny = Case("tiny", {"X": (1, 1, 4, 4)}, {"ksize": 2, "strides": 2, "pooling_type": "max"})
-    yield Workload(tiny, {"torch": _torch, "onnxruntime": _onnx})
+    yield Workload(tiny, {"torch": _torch, **onnx_peers(_onnx)})
 
 
 def _as_nchw(array: Array, attrs: dict[str, Any]) -> Any:
@@ -75,12 +75,12 @@ def _torch_backward(grad_out: Array, x: Array, **attrs: Any) -> Callable[[], Any
     return lambda: _from_nchw(torch.autograd.grad(pooled, source, seed, True)[0], attrs)
 
 
-def _onnx(x: Array, **attrs: Any) -> Callable[[], Any]:
+def _onnx(call: OnnxCall, x: Array, **attrs: Any) -> Callable[[], Any]:
     if attrs["data_format"] == "NHWC":
         raise NotImplementedError("ONNX pools NCHW only")
     node = "MaxPool" if attrs["pooling_type"] == "max" else "AveragePool"
     if attrs["global_pooling"]:
-        return onnx_call(f"Global{node}", [x])
+        return call(f"Global{node}", [x])
     top, bottom, left, right = attrs["paddings"]
     window = {"kernel_shape": attrs["ksize"], "strides": attrs["strides"]}
-    return onnx_call(node, [x], attrs={**window, "pads": (top, left, bottom, right)})
+    return call(node, [x], attrs={**window, "pads": (top, left, bottom, right)})

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...core.cases import Case, Workload, uniform
 from ...core.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT64, Array
-from ...peers import onnx_call, to_torch
+from ...peers import OnnxCall, onnx_peers, to_torch
 
 
 def _torch(x: Array, *, axis: int) -> Callable[[], Any]:
@@ -13,8 +13,8 @@ def _torch(x: Array, *, axis: int) -> Callable[[], Any]:
     return lambda: logits.softmax(axis)
 
 
-def _onnx(x: Array, *, axis: int) -> Callable[[], Any]:
-    return onnx_call("Softmax", [x], attrs={"axis": axis})
+def _onnx(call: OnnxCall, x: Array, *, axis: int) -> Callable[[], Any]:
+    return call("Softmax", [x], attrs={"axis": axis})
 
 
 def _torch_grad(grad: Array, x: Array, *, axis: int) -> Callable[[], Any]:
@@ -36,7 +36,7 @@ def _torch_loss(x: Array, label: Array, **_: Any) -> Callable[[], Any]:
 
 
 def softmax() -> Iterator[Workload]:
-    peers = {"torch": _torch, "onnxruntime": _onnx}
+    peers = {"torch": _torch, **onnx_peers(_onnx)}
     batch = Case("256x1000", {"X": (256, 1000)})
     yield Workload(Case("8x1000", {"X": (8, 1000)}), peers)
     yield Workload(batch, peers, (FLOAT32, FLOAT16, BFLOAT16))

@@ -1,14 +1,16 @@
 """softmax and softmax_with_cross_entropy on the CPU."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ...backends import cpu
-from ...backends.cpu import LANES, Buffer, Vector, convert, fma, load, splat, where
+from ...backends.cpu import NATIVE, Buffer, Vector, convert, fma, load_native, splat_native, where
 from ...core import registry
 from ...core.dtypes import FLOATS, INT64, Array, accumulator
+from ...core.kernel import Staged
 from .exponential import EXPONENTIALS, Exponential
 from .op import CrossEntropyPlan, SoftmaxPlan
 from .strips import (
@@ -44,8 +46,8 @@ def _log_total(norm: Normalizer, member: int) -> Any:
 @cpu.helper
 def _grad_of_loss(grad: Buffer, strip: Strip) -> Vector:
     if strip.is_row:
-        return splat(grad[strip.first], grad)
-    return load(grad, strip.first, strip.members)
+        return splat_native(grad[strip.first], grad)
+    return load_native(grad, strip.first, strip.members)
 
 
 @cpu.kernel
@@ -54,7 +56,7 @@ def _softmax(
 ) -> None:
     for number in range(start, stop):
         strip = strip_at(number, sizes[0], sizes[1])
-        write_probabilities(x, strip, measure(x, out, strip, powers, exp), splat(1, x), out)
+        write_probabilities(x, strip, measure(x, out, strip, powers, exp), splat_native(1, x), out)
 
 
 @cpu.kernel
@@ -73,7 +75,7 @@ def _softmax_grad(
         strip = strip_at(number, sizes[0], sizes[1])
         norm = measure(x, dx, strip, powers, exp)
         reciprocal = convert(1 / norm.total, x)
-        mass = moment = splat(0, np.float64)
+        mass = moment = splat_native(0, np.float64)
         for k in range(strip.vectors):
             p = convert(power(x, strip, k, norm) * reciprocal, np.float64)
             mass, moment = mass + p, fma(p, _wide(grad, strip, k), moment)
@@ -101,7 +103,7 @@ def _hard_loss(
     for number in range(start, stop):
         strip = strip_at(number, sizes[0], sizes[1])
         norm = measure(x, out, strip, powers, exp)
-        write_probabilities(x, strip, norm, splat(1, x), out)
+        write_probabilities(x, strip, norm, splat_native(1, x), out)
         for member in range(strip.members):
             chosen, surprise = label[strip.first + member], 0.0
             if chosen != ignored:
@@ -156,9 +158,9 @@ def _soft_loss(
     for number in range(start, stop):
         strip = strip_at(number, sizes[0], sizes[1])
         norm = measure(x, out, strip, powers, exp)
-        write_probabilities(x, strip, norm, splat(1, x), out)
+        write_probabilities(x, strip, norm, splat_native(1, x), out)
         half_peak = convert(norm.peak, np.float64) * 0.5  # halves cannot differ by too much
-        half_gaps = mass = splat(0, np.float64)
+        half_gaps = mass = splat_native(0, np.float64)
         for k in range(strip.vectors):
             weight = _wide(label, strip, k)
             half_gaps += where(weight == 0, 0, weight * (half_peak - _wide(x, strip, k) * 0.5))
@@ -185,7 +187,7 @@ def _soft_loss_grad(
     for number in range(start, stop):
         strip = strip_at(number, sizes[0], sizes[1])
         norm = measure(x, dx, strip, powers, exp)
-        mass = splat(0, np.float64)
+        mass = splat_native(0, np.float64)
         for k in range(strip.vectors):
             mass += _wide(label, strip, k)
         share, seed = (
@@ -197,11 +199,13 @@ def _soft_loss_grad(
             write(dx, strip, k, convert(seed * excess, x))
 
 
-def _run(kernel: cpu.kernel[...], plan: SoftmaxPlan, x: Array, *operands: Any) -> None:
-    dtype = accumulator(x.dtype)
-    powers = cpu.Scratch(min(plan.length, KEPT_VECTORS) * LANES, dtype)
+def _settings(plan: SoftmaxPlan) -> tuple[Any, ...]:
+    """What every kernel here is run with, ahead of its operands."""
+    out = plan.outputs[0]
+    dtype = accumulator(out.dtype)
+    powers = cpu.Scratch(min(plan.length, KEPT_VECTORS) * NATIVE, dtype)
     strips, sizes = count_strips(plan.outer, plan.inner), (plan.length, plan.inner)
-    kernel.run(strips, _COST * x.size, sizes, powers, EXPONENTIALS[dtype], x, *operands)
+    return strips, _COST * out.size, sizes, powers, EXPONENTIALS[dtype]
 
 
 def _run_loss(
@@ -213,19 +217,20 @@ def _run_loss(
     *rest: Array,
 ) -> None:
     if plan.soft_label:
-        _run(soft, plan, x, label, *rest)
+        soft.run(*_settings(plan), x, label, *rest)
     else:
-        _run(hard, plan, x, label.astype(INT64, copy=False), plan.ignore_index, *rest)
+        hard.run(*_settings(plan), x, label.astype(INT64, copy=False), plan.ignore_index, *rest)
 
 
 @registry.kernel("softmax", dtypes=FLOATS)
-def forward(plan: SoftmaxPlan, x: Array, out: Array) -> None:
-    _run(_softmax, plan, x, out)
+@Staged
+def forward(plan: SoftmaxPlan) -> Callable[..., None]:
+    return _softmax.bind(*_settings(plan), *[cpu.Slot(plan.outputs[0].dtype)] * 2)
 
 
 @registry.kernel("softmax", dtypes=FLOATS, backward=True)
 def backward(plan: SoftmaxPlan, grad: Array, x: Array, dx: Array) -> None:
-    _run(_softmax_grad, plan, x, grad, dx)
+    _softmax_grad.run(*_settings(plan), x, grad, dx)
 
 
 @registry.kernel("softmax_with_cross_entropy", dtypes=FLOATS)
