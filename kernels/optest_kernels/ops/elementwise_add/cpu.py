@@ -1,5 +1,7 @@
 """elementwise_add on the CPU."""
 
+import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -8,7 +10,7 @@ from ...backends import cpu
 from ...backends.cpu import LANES, NATIVE, Buffer, Slot, load, load_native, store
 from ...backends.cpu.sums import sum_axes
 from ...core import registry
-from ...core.dtypes import FLOATS, INT32, INT64, Array
+from ...core.dtypes import FLOATS, INT32, INT64, Array, DType
 from ...core.kernel import Staged
 from .op import AddPlan
 
@@ -58,18 +60,29 @@ def copy(x: Array, out: Array) -> None:
     _copy.run(x.size, x.size, x, cpu.streamed(out, x))
 
 
+def add(plan: AddPlan, x: Array, y: Array, out: Array) -> None:
+    """For operands whose floating dtypes may differ, as a partial sum's does from its terms'."""
+    _prepare(plan, x.dtype, y.dtype, out.dtype)(x, y, out)
+
+
+@functools.lru_cache
+def _prepare(plan: AddPlan, x: DType, y: DType, out: DType) -> Callable[..., None]:
+    strides = plan.x_strides, plan.y_strides
+    if plan.y_strides[-1] > plan.x_strides[-1]:
+        swapped = _prepare(AddPlan(plan.outputs, plan.shape, *strides[::-1]), y, x, out)
+        return lambda x, y, out: swapped(y, x, out)
+    # Innermost first, and with a last axis of size 1, so that there are always rows.
+    axes = np.array([(1, 0, 0), *zip(plan.shape, *strides, strict=True)][::-1], INT64)
+    size = math.prod(plan.shape)
+    moved = size * (1 + sum(map(all, strides)))  # a broadcast operand counts for little
+    slots = Slot(x), Slot(y), Slot.for_output(out, moved, plan.shape[-1])
+    return _add.bind(size, size, axes, len(axes), *slots)
+
+
 @registry.kernel("elementwise_add", dtypes=(*FLOATS, INT32, INT64))
 @Staged
 def forward(plan: AddPlan) -> Callable[..., None]:
-    (out,) = plan.outputs
-    is_swapped = not plan.x_strides[-1]
-    strides = (plan.y_strides, plan.x_strides) if is_swapped else (plan.x_strides, plan.y_strides)
-    # Innermost first, and with a last axis of size 1, so that there are always rows.
-    axes = np.array([(1, 0, 0), *zip(plan.shape, *strides, strict=True)][::-1], INT64)
-    moved = out.size * (1 + sum(map(all, strides)))  # a broadcast operand counts for little
-    slots = Slot(out.dtype), Slot(out.dtype), Slot.for_output(out.dtype, moved, plan.shape[-1])
-    add = _add.bind(out.size, out.size, axes, len(axes), *slots)
-    return (lambda x, y, out: add(y, x, out)) if is_swapped else add
+    return _prepare(plan, *[plan.outputs[0].dtype] * 3)
 
 
 @registry.kernel("elementwise_add", dtypes=FLOATS, backward=True, skips_gradients=True)

@@ -199,7 +199,7 @@ def _soft_loss_grad(
             write(dx, strip, k, convert(seed * excess, x))
 
 
-def _settings(plan: SoftmaxPlan) -> tuple[Any, ...]:
+def _settings(plan: SoftmaxPlan) -> tuple[int, int, Sizes, cpu.Scratch, Exponential]:
     """What every kernel here is run with, ahead of its operands."""
     out = plan.outputs[0]
     dtype = accumulator(out.dtype)

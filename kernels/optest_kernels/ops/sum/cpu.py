@@ -19,7 +19,7 @@ def forward(plan: Plan, *arrays: Array) -> None:
     place, step = registry.place("cpu"), _BLOCK * cpu.thread_count(out.size)
     for start in range(0, out.size, step):
         block = slice(start, start + step)
-        add_up(place, addition.forward, [term[block] for term in terms], out[block])
+        add_up(place, addition.add, [term[block] for term in terms], out[block])
 
 
 @registry.kernel("sum", dtypes=FLOATS, backward=True)
