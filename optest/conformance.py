@@ -86,7 +86,7 @@ def _has_gradient(case: Case, out_dtypes: list[str]) -> bool:
 def _trial(op: Op, case: Case, variant: Variant, *, backward: bool) -> OperatorCall:
     """The case's inputs, brought within the contract that the kernel declares."""
     rng = np.random.default_rng(rerun.seed())
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):  # cases overflow, and cast NaN, on purpose
         trial = OperatorCall.of(op, variant, case.make_inputs(rng, variant.dtype), case.attrs)
     contract = trial.kernel(backward=backward).contract
     has_answer = (case.expect_grads if backward else case.expect) is not None

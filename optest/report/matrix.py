@@ -1,7 +1,7 @@
 """Sums items up into a verdict per operator and variant, ready for any renderer."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -73,11 +73,9 @@ class Matrix:
             "Failed": _listed(_failures(items)),
             "Known differences": _grouped(_reasons(items, "xfailed")),
             "Loosened checks": _grouped((text, cell) for cell, c in checks for text in c.loosened),
-            "Probes that the kernel refused": _probes((cell, c.refused) for cell, c in checks),
-            "Probes that were left out": _probes((cell, c.left_out) for cell, c in checks),
-            "Empty results": _grouped(
-                ("a check compared no value", cell) for cell, c in checks if not c.compared
-            ),
+            "Probes that the kernel refused": _gaps(items, lambda check: check.refused),
+            "Probes that were left out": _gaps(items, lambda check: check.left_out),
+            "Empty results": _gaps(items, lambda c: [] if c.compared else ["compared no value"]),
             "Declared contracts": _grouped(
                 (text, cell) for cell, c in checks for text in c.declared
             ),
@@ -128,17 +126,22 @@ def _failures(items: list[Item]) -> list[str]:
 
 
 def _cause(item: Item) -> str:
-    """The item's error, and its last check's reason where that adds something."""
-    error = _first_line(item.reason)
-    reason = item.checks[-1].reason[:_LONGEST_LINE] if item.checks else ""
-    return error if reason in error else f"{error} ({reason})"
+    """The reason of the check that failed the item, if one did; otherwise the item's error."""
+    reason = item.checks[-1].reason if item.checks else ""
+    return _first_line(reason if reason and reason in (item.reason or "") else item.reason)
 
 
-def _probes(entries: Iterable[tuple[Cell, tuple[str, ...]]]) -> list[str]:
-    names: dict[Cell, set[str]] = defaultdict(set)
-    for cell, probes in entries:
-        names[cell].update(probes)
-    return _grouped((", ".join(sorted(names[cell])), cell) for cell in names if names[cell])
+def _gaps(items: list[Item], gaps_of: Callable[[Record], Iterable[str]]) -> list[str]:
+    """What checks did not cover: by variant, or by test where the kernel is a plain function."""
+    by_cell: dict[Cell, set[str]] = defaultdict(set)
+    by_test: dict[str, set[str]] = defaultdict(set)
+    for item in items:
+        for check in item.checks:
+            for gap in gaps_of(check):
+                (by_cell[_cell_of(check)] if check.op else by_test[item.id]).add(gap)
+    variants = _grouped((", ".join(sorted(gaps)), cell) for cell, gaps in by_cell.items())
+    tests = [f"{test}: {', '.join(sorted(gaps))}" for test, gaps in by_test.items()]
+    return _listed([*variants, *tests])
 
 
 def _reasons(items: list[Item], outcome: str) -> Iterator[tuple[str, Cell]]:

@@ -54,7 +54,7 @@ def spoiled(backward, index, factor):
 )
 def test_correct_gradients_pass(backward, forward, dtype):
     result = optest.check_grad(stored(backward), forward, normal(6, 40, dtype=dtype))
-    assert 0 <= result.share <= 1
+    assert result.share < 0.5  # a kernel that rounds once is far from a false alarm
     assert {"strided", "large", "nan"} <= set(result.probes)
 
 
@@ -372,4 +372,4 @@ def test_the_reference_s_own_long_sum_is_no_fault_of_the_kernel():
     for seed in range(10):
         x = np.abs(normal(2**14, dtype=FLOAT64, seed=seed))
         case = case_of(backward, serial_softmax, (x,), depth=Depth.VARIED)
-        assert check_backward(case, [0], seed=seed, positive=True).share <= 1
+        assert check_backward(case, [0], seed=seed, positive=True).share < 0.25

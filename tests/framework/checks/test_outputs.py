@@ -33,7 +33,7 @@ def halved(x):
 @pytest.mark.parametrize("function", [softmax, layer_norm, np.tanh, np.mean, np.sort, np.exp])
 def test_correct_kernels_pass(function, dtype):
     result = optest.check(stored(function), function, normal(6, 40, dtype=dtype))
-    assert 0 <= result.share <= 1
+    assert result.share < 0.25  # a kernel that rounds once is far from a false alarm
     assert {"strided", "large", "nan", "changed"} <= set(result.probes)
 
 
@@ -316,7 +316,7 @@ class TestExpectedValues:
     @pytest.mark.parametrize("dtype", FLOATS, ids=str)
     def test_they_carry_their_own_rounding(self, dtype):
         wanted = row_sum(self.x.astype(FLOAT64)).astype(dtype)
-        assert check_expected(self.case, [serial_sum(self.x)], [wanted]) <= 1
+        assert check_expected(self.case, [serial_sum(self.x)], [wanted]) < 0.75
 
     @pytest.mark.parametrize("reference", [row_sum, None])
     @pytest.mark.parametrize(

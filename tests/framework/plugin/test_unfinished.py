@@ -10,11 +10,9 @@ from optest.cli import main
 GREEN = Path(__file__).with_name("report_v1.json").read_text()
 HEADER = """
 import os, signal
-import numpy as np, optest, pytest
-from optest import ledger
+import numpy as np, optest, optest_kernels, pytest
 
 def check(kernel):
-    ledger.begin(ledger.Record("cpu"))
     optest.check(kernel, np.negative, np.linspace(-1, 1, 5, dtype="float32"))
 
 def test_right(): check(np.negative)
@@ -50,11 +48,11 @@ def test_a_kernel_that_raises_shows_as_fail(run, shown):
     assert "incomplete" not in report
 
 
-def test_a_kernel_that_refuses_and_is_skipped_is_no_failure(run):
+def test_a_kernel_that_refuses_as_expected_is_no_failure(run):
     source = """
+def refuse(x): raise optest_kernels.UnsupportedError("not this case")
 def test_refused():
-    ledger.begin(ledger.Record("cpu"))
-    pytest.skip("not this case")
+    with pytest.raises(optest_kernels.UnsupportedError): check(refuse)
 """
     result = run(HEADER + source)
     assert result.ret == 0
@@ -110,6 +108,18 @@ def test_a_run_that_stops_early_says_so(run, pytester, shown, body, options, cau
 def test_stopping_at_the_last_test_leaves_a_complete_report(run, shown):
     run(HEADER + "def test_wrong(): check(np.abs)", "-x", "--optest-report=r.json")
     assert "incomplete" not in shown("FAIL")
+
+
+def test_a_kernel_that_refuses_all_but_one_answer_is_marked(run, shown):
+    source = """
+def stored(x):
+    if x.tolist() != [-1, -0.5, 0, 0.5, 1]: raise optest_kernels.UnsupportedError("unknown")
+    return -x
+def test_stored(): check(stored)
+"""
+    run(HEADER + source, "--optest-report=r.json")
+    report = shown("pass 0%*", "refused", "test_it.py::test_stored: ")
+    assert "nan" in report["items"][1]["checks"][0]["refused"]
 
 
 def test_collecting_leaves_the_last_report_alone(run):
