@@ -1,5 +1,6 @@
 """Runs a Case, and returns the Verdict: the given inputs first, then each probe."""
 
+import dataclasses
 import math
 import time
 import warnings
@@ -14,51 +15,33 @@ from .judging.gradients import Backward
 from .judging.outputs import Forward
 from .judging.session import OutOfTime, Session
 from .judging.stated import check_stated
-from .model.case import Case
+from .model.case import Case, Depth
 from .model.verdict import CheckFailure, Fault, KernelRaised, Outcome, Status, Verdict
-from .probes import probes_for
+from .probes import most_telling_first, probes_for, variations_for
 from .probes.probe import Probe
-from .probes.variation import VARIATIONS, Variation
+from .probes.variation import Room, Variation, Variations, Varier, reduced
 from .running.runner import Runner
 
 Progress: TypeAlias = Callable[[str, int, int], None]  # a probe's name, its number, their count
 
 _MOST_HANGS = 2  # each costs the whole timeout, so after these the remaining probes are left out
-_INVALID_SHAPE = (
-    "If this shape is not valid, raise in the reference, raise optest_kernels.UnsupportedError in"
-    " the kernel, or declare skip_probes=['shapes'] with a reason"
-)
+_WAYS_OUT = {
+    "shapes": "If this shape is not valid, raise in the reference, raise"
+    " optest_kernels.UnsupportedError in the kernel, or list the valid ones with shapes= and"
+    " sizes=",
+    "scalars": "If this value is not valid, list the valid ones with optest.OneOf",
+    "indices": "If these values are not valid, say which are with optest.Indices or optest.Fixed",
+}
 
 
 def run(
     case: Case, runner: Runner, *, only: str | None = None, progress: Progress | None = None
 ) -> Verdict:
     """`only` names the one probe to run. Misuse, such as a reference that raises, is raised."""
-    deadline = time.monotonic() + (case.search.budget or math.inf)
     with np.errstate(all="ignore"):
         if case.stated is not None:
             return _run_stated(case, runner)
-        session = _session(case, runner)
-        try:
-            share = session.check_given()
-            session.check_shared_strides()
-        except CheckFailure as failure:
-            return Verdict((_failed(failure, session),))
-        except UnsupportedError as refusal:
-            return Verdict((Outcome(None, Status.REFUSED),), refusal=refusal)
-        outcomes = [Outcome(None, Status.PASSED)]
-        if case.probed:
-            with warnings.catch_warnings(action="ignore"):
-                outcomes += _search(session, deadline, only, progress)
-        passed = case.probed and only is None and not any(each.fault for each in outcomes)
-        session.probe, session.deadline = None, math.inf
-        blind_spots = tuple(session.blind_spots()) if passed else ()
-    compared = any(result.size for result in session.baseline)
-    return Verdict(tuple(outcomes), share, compared, blind_spots)
-
-
-def _session(case: Case, runner: Runner) -> Session[Any]:
-    return Backward(case, runner) if case.gradient else Forward(case, runner)
+        return _Check(runner, case.search.budget, only, progress).verdict(case)
 
 
 def _run_stated(case: Case, runner: Runner) -> Verdict:
@@ -73,34 +56,150 @@ def _run_stated(case: Case, runner: Runner) -> Verdict:
     return Verdict((Outcome(None, Status.PASSED),), share)
 
 
-def _search(
-    session: Session[Any], deadline: float, only: str | None, progress: Progress | None
-) -> Iterator[Outcome]:
-    case = session.case
-    probes = {each.name: each for each in probes_for(case)}
-    # A hand-set tolerance or grad_out was made for the given call alone.
-    hand_set = case.tolerance or (case.gradient and case.gradient.grad_out is not None)
-    variations = [] if hand_set else [n for n in VARIATIONS if n not in case.contract.skip_probes]
-    names = [name for name in (*probes, *variations) if only in (None, name)]
-    session.deadline, hangs, failed = deadline, 0, False
-    for number, name in enumerate(names):
-        if progress:
-            progress(name, number, len(names))
-        outcome: Outcome | None
+class _Check:
+    """One run of the engine."""
+
+    def __init__(
+        self, runner: Runner, budget: float | None, only: str | None, progress: Progress | None
+    ) -> None:
+        self._runner, self._only, self._progress = runner, only, progress
+        self._deadline = time.monotonic() + (budget or math.inf)
+
+    def verdict(self, case: Case) -> Verdict:
+        may_shrink = (
+            case.probed and "shapes" in case.search.vary and "shapes" in variations_for(case)
+        )
+        with warnings.catch_warnings(action="ignore"):
+            small = reduced(case) if may_shrink else None
+        start = time.monotonic()
+        session = self._session(dataclasses.replace(case, depth=Depth.GIVEN) if small else case)
         try:
-            if hangs >= _MOST_HANGS or time.monotonic() > deadline:
-                raise OutOfTime
-            if name in probes:
-                outcome = _run_probe(probes[name], session)
-            else:
-                outcome = _run_variations(name, VARIATIONS[name](case), session)
-        except OutOfTime:
-            outcome = Outcome(name, Status.LEFT_OUT, reached=False)
-        if outcome is not None:
-            if outcome.fault and failed:  # only the first is shown in full, and these are large
-                outcome.fault.failure.mismatch = None
-            hangs, failed = hangs + (outcome.status is Status.HUNG), failed or bool(outcome.fault)
-            yield outcome
+            share = session.check_given()
+            session.check_shared_strides()
+        except CheckFailure as failure:
+            return Verdict((_failed(failure, session),))
+        except UnsupportedError as refusal:
+            return Verdict((Outcome(None, Status.REFUSED),), refusal=refusal)
+        compared = any(result.size for result in session.baseline)
+        verdict = Verdict((Outcome(None, Status.PASSED),), share, compared)
+        if not case.probed:
+            return verdict
+        with warnings.catch_warnings(action="ignore"):
+            if small:
+                del session  # its arrays are the large ones
+                return self._on_smaller(small, case, verdict)
+            # A probe's call takes about as long as the given one did, and cannot be interrupted.
+            self._deadline -= time.monotonic() - start
+            return self._probed(session, verdict)
+
+    def _session(self, case: Case) -> Session[Any]:
+        return Backward(case, self._runner) if case.gradient else Forward(case, self._runner)
+
+    def _on_smaller(self, small: Case, case: Case, verdict: Verdict) -> Verdict:
+        """Probe a smaller call in place of a large one, if the kernel takes it."""
+        variation = Variation(small, small.describe_shapes(), bool(case.search.axis_names))
+        outcome, session = self._tried("shapes", variation)
+        if outcome and outcome.fault:
+            return dataclasses.replace(verdict, outcomes=(*verdict.outcomes, outcome))
+        if session is None:
+            search = dataclasses.replace(case.search, vary=case.search.vary - {"shapes"})
+            whole = self.verdict(dataclasses.replace(case, search=search))
+            refused = Outcome("shapes", Status.REFUSED, reached=False)
+            return dataclasses.replace(whole, outcomes=(*whole.outcomes, refused))
+        note = f"The probes ran on {variation.situation}"
+        return self._probed(session, dataclasses.replace(verdict, notes=(note,)))
+
+    def _probed(self, session: Session[Any], verdict: Verdict) -> Verdict:
+        outcomes = tuple(self._search(session))
+        passed = self._only is None and not any(each.fault for each in outcomes)
+        session.probe, session.deadline = None, math.inf
+        return dataclasses.replace(
+            verdict,
+            outcomes=(*verdict.outcomes, *outcomes),
+            blind_spots=tuple(session.blind_spots()) if passed else (),
+        )
+
+    def _search(self, session: Session[Any]) -> Iterator[Outcome]:
+        case = session.case
+        probes = {each.name: each for each in probes_for(case)}
+        names = [name for name in (*probes, *variations_for(case)) if self._only in (None, name)]
+        names = most_telling_first(names) if case.search.budget else names
+        varier = Varier(case, Room(*session.output_range()))
+        session.deadline, hangs, failed = self._deadline, 0, False
+        for number, name in enumerate(names):
+            if self._progress:
+                self._progress(name, number, len(names))
+            outcome: Outcome | None
+            try:
+                if hangs >= _MOST_HANGS or time.monotonic() > self._deadline:
+                    raise OutOfTime
+                if name in probes:
+                    outcome = _run_probe(probes[name], session)
+                else:
+                    outcome = self._run_variations(name, varier.variations(name))
+            except OutOfTime:
+                outcome = Outcome(name, Status.LEFT_OUT, reached=False)
+            if outcome is not None:
+                if outcome.fault and failed:  # only the first is shown in full, and this is large
+                    outcome.fault.failure.mismatch = None
+                hangs += outcome.status is Status.HUNG
+                failed |= outcome.fault is not None
+                yield outcome
+
+    def _run_variations(self, name: str, variations: Variations) -> Outcome | None:
+        calls = refusals = 0
+        variation = next(variations, None)
+        while variation is not None:
+            outcome, session = self._tried(name, variation)
+            if session is not None and variation.case.probed:
+                outcome = self._probed_in_turn(name, variation, session)
+            if outcome and outcome.fault:
+                return outcome
+            calls, refusals = calls + (session is not None), refusals + (outcome is not None)
+            try:
+                variation = variations.send(session is not None)
+            except StopIteration:
+                break
+        return _passed(name, calls, refusals)
+
+    def _tried(self, name: str, variation: Variation) -> tuple[Outcome | None, Session[Any] | None]:
+        """Either how the call failed or was refused, or the session in which it passed."""
+        session = None
+        try:
+            session = self._session(variation.case)
+            session.probe, session.situation = name, variation.situation
+            session.deadline = self._deadline if variation.case.as_probe else math.inf
+            session.check_given()
+        except CheckFailure as failure:
+            if variation.binding or not isinstance(failure, KernelRaised):
+                assert session is not None
+                is_guess = failure.mismatch is None or variation.case.search.vary
+                return _failed(failure, session, *[_WAYS_OUT[name]] * bool(is_guess)), None
+        except UnsupportedError:
+            pass
+        except (
+            TypeError,
+            ValueError,
+        ):  # misuse, had the user given these inputs; but we chose them
+            return None, None
+        else:
+            return None, session
+        return Outcome(name, Status.REFUSED), None
+
+    def _probed_in_turn(
+        self, name: str, variation: Variation, session: Session[Any]
+    ) -> Outcome | None:
+        """The first failure of any probe on a varied call."""
+        session.deadline = self._deadline
+        for probe in probes_for(variation.case):
+            outcome = _run_probe(probe, session)
+            if outcome and (fault := outcome.fault):
+                if isinstance(fault.failure, KernelRaised) and not variation.binding:
+                    continue
+                situation = f"{variation.situation}, then {probe.name!r}: {fault.situation}"
+                fault = dataclasses.replace(fault, probe=name, situation=situation)
+                return Outcome(name, outcome.status, fault)
+        return None
 
 
 def _run_probe(probe: Probe, session: Session[Any]) -> Outcome | None:
@@ -116,29 +215,6 @@ def _run_probe(probe: Probe, session: Session[Any]) -> Outcome | None:
         hints = filter(None, [f"This probe exposes {probe.exposes}", probe.way_out])
         return _failed(failure, session, *hints, rerun=probe.name)
     return _passed(probe.name, session.calls - calls, session.refusals - refusals)
-
-
-def _run_variations(
-    name: str, variations: Iterator[Variation], given: Session[Any]
-) -> Outcome | None:
-    calls = refusals = 0
-    for variation in variations:
-        session = _session(variation.case, given.runner)
-        session.probe, session.situation = name, variation.situation
-        session.deadline = given.deadline
-        try:
-            session.check_given()
-        except UnsupportedError:
-            refusals += 1
-        except CheckFailure as failure:
-            if isinstance(failure, KernelRaised) and not variation.binding:
-                refusals += 1
-                continue
-            misshapen = name == "shapes" and failure.mismatch is None
-            return _failed(failure, session, *[_INVALID_SHAPE] * misshapen)
-        else:
-            calls += 1
-    return _passed(name, calls, refusals)
 
 
 def _passed(name: str, calls: int, refusals: int) -> Outcome | None:

@@ -29,8 +29,16 @@ def scratch_registry():
 
 
 @pytest.fixture(autouse=True)
-def _failing_cases_stay_out_of_the_checkout(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("OPTEST_FAILURES", str(tmp_path_factory.getbasetemp() / "failures"))
+def _failing_cases_are_not_kept(monkeypatch):
+    """To shrink each of the many failures that tests provoke would take minutes."""
+    monkeypatch.setenv("OPTEST_FAILURES", "")
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """Turns shrinking and saving on."""
+    monkeypatch.setenv("OPTEST_FAILURES", str(folder := tmp_path / "it's a folder"))
+    return folder
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from optest.model.result import Result
 from optest.model.verdict import KernelRaised, Status, VacuousCheckWarning, Verdict
 from optest.probes.variation import VARIATIONS
 from optest.running.calling import OnlyTopLevelGradients
-from optest.running.runner import Runner
+from optest.running.isolation import runner_for
 from optest_kernels.core.errors import UnsupportedError
 
 __unittest = __tracebackhide__ = True  # keeps this module's frames out of tracebacks
@@ -35,6 +35,7 @@ class Origin:
     saved: Callable[[Case], SavedCase] | None = None  # None if it could not be replayed
     replay_options: Callable[[], list[str] | None] = list  # None if they cannot name the code
     notes: tuple[str, ...] = ()  # the last lines of a failure
+    remarks: tuple[str, ...] = ()  # for a result as well as a failure
 
 
 def conclude(case: Case, origin: Origin) -> Result:
@@ -45,14 +46,14 @@ def conclude(case: Case, origin: Origin) -> Result:
         declared=case.contract.declared(),
     )
     with recorded(record) as results:
-        with Runner(case.kernel_function) as runner, _progress() as progress:
+        with runner_for(case) as runner, _progress() as progress:
             verdict = engine.run(case, runner, progress=progress)
         if verdict.refusal:
             raise verdict.refusal
         if verdict.faults:
             raise _error(case, verdict, origin)
         _warn_if_vacuous(case, verdict)
-        results.append(_result(case, verdict))
+        results.append(_result(origin, verdict))
     return results[0]
 
 
@@ -80,7 +81,7 @@ def recorded(record: ledger.Record) -> Iterator[list[Result]]:
     ledger.record(record)
 
 
-def _result(case: Case, verdict: Verdict) -> Result:
+def _result(origin: Origin, verdict: Verdict) -> Result:
     reached = tuple(each.probe for each in verdict.outcomes if each.probe and each.reached)
     return Result(
         verdict.share,
@@ -89,7 +90,7 @@ def _result(case: Case, verdict: Verdict) -> Result:
         verdict.probes(Status.LEFT_OUT),
         tuple(name for name in reached if name in VARIATIONS),
         compared=verdict.compared,
-        notes=verdict.notes,
+        notes=(*verdict.notes, *origin.remarks),
     )
 
 
@@ -97,12 +98,13 @@ def _error(case: Case, verdict: Verdict, origin: Origin) -> BaseException:
     first = verdict.faults[0]
     notes = [f"Rerun: {rerun.command() or f'the same call, with seed={case.seed}'}"]
     if keeping.is_on() and origin.saved is not None:
-        small = shrunk(first)
+        small, triggers = shrunk(first)
+        notes[:0] = triggers
         if small is not first:
             notes.append(f"Shrunk to {small.case.describe_shapes()}: {small.failure.summary}")
         saved = dataclasses.replace(origin.saved(small.reproducer), summary=small.headline)
         notes.append(keeping.keep(saved, origin.replay_options()))
-    notes += origin.notes
+    notes += [*verdict.notes, *origin.remarks, *origin.notes]
     cause = first.failure.__cause__
     # On the given inputs the kernel's exception is the test's own, as if it had made the call.
     # But a bare AssertionError would read like a verdict, and SystemExit would end the run.

@@ -26,8 +26,9 @@ from optest.running.calling import (
 from optest_kernels.core.contract import Contract, ContractKeywords
 
 from .conclusion import Origin, conclude
+from .modules import as_functions, with_roles
 from .settings import Settings, configured, contract_of, saved_settings
-from .signature import Signature
+from .signature import STATE_KEYWORD, Signature
 
 __unittest = __tracebackhide__ = True  # keeps this module's frames out of tracebacks
 
@@ -124,10 +125,15 @@ class FunctionCall:
                 raise TypeError(f"the {role} must be a function, not {type(function).__name__}")
         if not isinstance(seed, int | np.integer):
             raise TypeError(f"seed must be an integer, not {seed!r}")
-        self._kernel, self._reference = kernel, reference
+        self._given, functions = (kernel, reference), as_functions(kernel, reference)
+        self._kernel, self._reference = functions.kernel, functions.reference
+        self._remarks = functions.notes
         self._contract, self._seed = contract, int(seed)
         names = [f"input {position}" for position in range(len(inputs))]
-        self.signature = Signature(inputs, _keywords(kwargs), names)
+        keywords = dict(_keywords(kwargs))
+        # A saved case brings the state that the modules had.
+        state = keywords.pop(STATE_KEYWORD, None) or with_roles(functions, inputs, keywords, names)
+        self.signature = Signature(inputs, keywords, names, state=state)
         if not self.signature.inputs:
             kinds = ", ".join(type(x).__name__ for x in inputs) or "no inputs"
             raise TypeError(f"at least one input must be an array; got {kinds}")
@@ -147,7 +153,9 @@ class FunctionCall:
         flat: Function
         if isinstance(self._kernel, Autograd):
             differentiating_library(signature.originals)  # misuse, not a wrong kernel
-            flat = Autograd(FlatForward(self._kernel.function, signature.template, outputs), wrt)
+            forward = FlatForward(self._kernel.function, signature.template, outputs)
+            written = [*signature.updated, *signature.clobbered(self._contract)]
+            flat = Autograd(forward, wrt, written if signature.bridge.mutable else ())
         else:
             top_level = sum(i in signature.top_level for i in wrt)
             flat = FlatBackward(self._kernel, signature.template, outputs, len(wrt), top_level)
@@ -158,7 +166,7 @@ class FunctionCall:
         if not floating:
             raise TypeError("no input is a floating array, so there is no gradient to check")
         if wrt is None:
-            return floating
+            return [i for i in floating if not signature.is_frozen(i)]
         owners = tuple(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else (wrt,)
         for owner in owners:
             is_name = isinstance(owner, str) and signature.arrays_of(owner)
@@ -172,10 +180,16 @@ class FunctionCall:
         return chosen
 
     def concluded(self, case: Case) -> Result:
-        functions = [_unwrapped(self._kernel), _unwrapped(self._reference)]
+        functions = list(map(_unwrapped, self._given))
         record = ledger.Record(self.signature.bridge.place)
         return conclude(
-            case, Origin(record, self._saved, lambda: keeping.options_naming(*functions))
+            case,
+            Origin(
+                record,
+                self._saved,
+                lambda: keeping.options_naming(*functions),
+                remarks=self._remarks,
+            ),
         )
 
     def _case(self, kernel: Function, outputs: OutputTree, gradient: Gradient | None) -> Case:
@@ -191,6 +205,7 @@ class FunctionCall:
             output_names=outputs.names(),
             require_finite=True,
             seed=self._seed,
+            device=signature.bridge.device,
         )
 
     def _on_host(self, reference: Function, updated: tuple[int, ...]) -> Function:
@@ -216,9 +231,7 @@ class FunctionCall:
         keywords = self._contract.keywords()
         if case.gradient:
             keywords["wrt"] = [case.input_name(i) for i in case.gradient.wrt]
-        wrappers = [
-            type(f).__name__ for f in (self._kernel, self._reference) if _unwrapped(f) is not f
-        ]
+        wrappers = [type(f).__name__ for f in self._given if _unwrapped(f) is not f]
         return SavedCase(
             tuple(inputs),
             case.seed,

@@ -18,6 +18,7 @@ from optest.running.library import Library, address_of, place_of
 from optest_kernels.core.contract import GRAD_OUT, Contract
 from optest_kernels.core.dtypes import ALL_DTYPES, Shape, is_floating
 
+STATE_KEYWORD = "module state"  # under which a module gets its tensors; no real keyword has a space
 _ROLES = {InOut: Role.IN_OUT, Fixed: Role.FIXED, Indices: Role.INDICES, Offsets: Role.OFFSETS}
 
 
@@ -31,6 +32,7 @@ class Signature:
         names: Sequence[str],
         *,
         keywords_are_scalars: bool = False,
+        state: Mapping[str, Any] | None = None,
     ) -> None:
         self._arguments: list[Argument] = []
         self._scalars: list[Scalar] = []
@@ -45,6 +47,15 @@ class Signature:
                 for k, x in keywords.items()
             },
         )
+        if state:
+            own = len(self._arguments)
+            slots = {name: self._slots(name, name, tensor) for name, tensor in state.items()}
+            self.template = Template(
+                self.template.inputs, {**self.template.keywords, STATE_KEYWORD: slots}
+            )
+            self._arguments[own:] = [
+                dataclasses.replace(x, is_state=True) for x in self._arguments[own:]
+            ]
         self.bridge = Bridge(self.originals)
         self.scalars = tuple(self._scalars)
         self.inputs = tuple(argument.values for argument in self._arguments)
@@ -52,6 +63,10 @@ class Signature:
 
     def differentiable(self) -> list[int]:
         return [i for i, x in enumerate(self._arguments) if x.format and x.role is not Role.FIXED]
+
+    def is_frozen(self, position: int) -> bool:
+        """Whether the array is a module's buffer, or a parameter that it does not train."""
+        return self._arguments[position].is_state and not self.originals[position].requires_grad
 
     def arrays_of(self, owner: int | str) -> list[int]:
         """The arrays at a position, under a keyword, or of a name."""
@@ -67,13 +82,14 @@ class Signature:
                 f"domain lists {len(contract.domains)} range(s) for {len(self._names)} input(s)"
             )
         has_floats = any(x.format for x in self._arguments)
-        clobbered = {i for owner in contract.clobbers for i in self.arrays_of(owner)}
+        clobbered = self.clobbered(contract)
         arguments = []
         for i, (argument, owner) in enumerate(zip(self._arguments, self.owners, strict=True)):
             if contract.domains is not None:
                 domain = contract.domains[owner] if isinstance(owner, int) else None
             else:  # one range for all means the data, not the indices or labels beside them
-                domain = contract.domain if argument.format or not has_floats else None
+                is_data = not argument.is_state and (argument.format or not has_floats)
+                domain = contract.domain if is_data else None
             steps = None if contract.layout == "contiguous" else argument.steps
             if steps and "strided" in contract.skip_probes:
                 steps = packed_steps(argument.values.shape, steps)
@@ -84,6 +100,9 @@ class Signature:
                 argument = dataclasses.replace(argument, role=Role.DATA, clobbered=True)
             arguments.append(argument)
         return tuple(arguments)
+
+    def clobbered(self, contract: Contract) -> set[int]:
+        return {i for owner in contract.clobbers for i in self.arrays_of(owner)}
 
     def require_clobberable(self, contract: Contract, *, backward: bool) -> None:
         for owner in contract.clobbers:

@@ -31,6 +31,7 @@ class Operand:
     layout: Layout = DENSE
     role: Role = Role.DATA
     clobbered: bool = False
+    is_state: bool = False  # a module's parameter or buffer
 
     @property
     def is_primal(self) -> bool:

@@ -121,6 +121,7 @@ class Session(ABC, Generic[AnyExperiment]):
                 layout=layout_with(None if shared else each.steps),
                 role=each.role,
                 clobbered=each.clobbered,
+                is_state=each.is_state,
             )
             operands.append(operand)
         return operands
@@ -194,6 +195,13 @@ class Session(ABC, Generic[AnyExperiment]):
             _require_untouched(operand, buffer)
         return returned
 
+    def output_range(self) -> tuple[tuple[DType, ...], tuple[bool, ...]]:
+        """By output of the reference: the kernel's dtype, and whether the answer has infinities."""
+        grad_out = [operand.given for operand in self.operands if operand.is_grad_out]
+        results = grad_out or self.baseline
+        infinite = (not grad_out and is_floating(y.dtype) and np.isinf(y).any() for y in results)
+        return tuple(y.dtype for y in results), tuple(map(bool, infinite))
+
     def fitting(self, answer: NDArray, dtype: DType) -> NDArray:
         """Where the answer is one that the kernel can give."""
         low, high = value_range(dtype)
@@ -231,7 +239,10 @@ def call_kernel(
     except (UnsupportedError, CheckFailure, OnlyTopLevelGradients):
         raise
     except (Exception, SystemExit) as error:
-        raise KernelRaised(f"the kernel raised {error!r:.300}") from error
+        trace = error.__traceback__
+        while trace and trace.tb_frame.f_globals.get("__name__", "").startswith("optest."):
+            trace = trace.tb_next  # how we called the kernel is of no interest
+        raise KernelRaised(f"the kernel raised {error!r:.300}") from error.with_traceback(trace)
 
 
 def _require_untouched(operand: Operand, buffer: Buffer) -> None:

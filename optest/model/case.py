@@ -92,6 +92,7 @@ class Case:
     search: Search = field(default_factory=Search)
     depth: Depth = Depth.FULL
     seed: int = 0
+    device: str = "cpu"  # the place on which the kernel runs, after any library: "torch cuda"
     isolate: bool = False  # the kernel runs in a child process
     timeout: float | None = None  # seconds for one call there
 

@@ -19,6 +19,22 @@ def is_rising(array: NDArray) -> bool:
     return array.ndim == 1 and bool((array[1:] >= array[:-1]).all())
 
 
+def is_sorted_by_design(array: NDArray) -> bool:
+    """Whether new values should be in order too. Equal ones say nothing of order."""
+    return is_rising(array) and array.size > 1 and bool(array[0] < array[-1])
+
+
+def repeats_within_rows(indices: NDArray) -> bool:
+    """If no row holds an index twice, the kernel may rely on that. Sentinels do not count."""
+    rows = np.sort(np.atleast_1d(indices), -1)
+    return bool(((rows[..., 1:] == rows[..., :-1]) & (rows[..., 1:] >= 0)).any())
+
+
+def may_be_positions(array: NDArray) -> bool:
+    """Narrow integers, and those with many different negative values, are data."""
+    return array.itemsize > 2 and np.unique(array[array < 0]).size <= 1
+
+
 def may_collide(indices: NDArray) -> bool:
     """Indices that are in order, or all different along some axis, may have to be."""
     axes = [axis for axis, length in enumerate(indices.shape) if length > 1]

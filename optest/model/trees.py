@@ -21,23 +21,23 @@ def leaves(tree: Any, name: str, is_leaf: IsLeaf = _never) -> list[tuple[Path, A
 
 
 def mapped(
-    convert: Callable[[Path, Any], Any], tree: Any, name: str, is_leaf: IsLeaf = _never
+    convert: Callable[[Path, Any], Any],
+    tree: Any,
+    name: str,
+    is_leaf: IsLeaf = _never,
+    path: Path = (),
 ) -> Any:
     """The same tree, with each leaf converted in the order of `leaves`."""
-
-    def visit(path: Path, node: Any) -> Any:
-        if len(path) > DEEPEST:
-            raise ValueError(f"{name} is nested more than {DEEPEST} levels deep")
-        if not isinstance(node, tuple | list | Mapping) or is_leaf(node):
-            return convert(path, node)
-        children = {key: visit((*path, key), child) for key, child in _children(node)}
-        if isinstance(node, Mapping):
-            return {key: children[key] for key in node}
-        if hasattr(node, "_fields"):  # a named tuple
-            return type(node)(*children.values())
-        return (list if isinstance(node, list) else tuple)(children.values())
-
-    return visit((), tree)
+    if len(path) > DEEPEST:
+        raise ValueError(f"{name} is nested more than {DEEPEST} levels deep")
+    if not isinstance(tree, tuple | list | Mapping) or is_leaf(tree):
+        return convert(path, tree)
+    children = {k: mapped(convert, x, name, is_leaf, (*path, k)) for k, x in _children(tree)}
+    if isinstance(tree, Mapping):
+        return {key: children[key] for key in tree}
+    if hasattr(tree, "_fields"):  # a named tuple
+        return type(tree)(*children.values())
+    return (list if isinstance(tree, list) else tuple)(children.values())
 
 
 def spelt(name: str, path: Path) -> str:

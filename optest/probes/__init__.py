@@ -7,6 +7,7 @@ module of its family. The package `variation` makes the calls that differ in tho
 from collections.abc import Iterable
 from types import MappingProxyType
 
+from optest.model.arguments import Role
 from optest.model.case import Case
 from optest_kernels.core.errors import unknown_name
 
@@ -21,6 +22,11 @@ PROBES = MappingProxyType(
         for each in vars(module).values()
         if isinstance(each, Probe)
     }
+)
+# Under a time budget these run first: each takes few calls, and exposes a common fault.
+_MOST_TELLING = (
+    *("negative", "large", "positive", "changed", "offset", "small", "ties", "zeros"),
+    *("indices", "scalars", "shapes", "nan", "strided"),
 )
 
 
@@ -40,3 +46,20 @@ def probes_for(case: Case) -> list[Probe]:
         return wanted and not unfounded and each.name not in case.contract.skip_probes
 
     return sorted(filter(applies, PROBES.values()), key=lambda each: each.family)
+
+
+def variations_for(case: Case) -> list[str]:
+    """Those that the case asks for. A hand-set tolerance or grad_out suits the given call alone."""
+    if case.tolerance or (case.gradient and case.gradient.grad_out is not None):
+        return []
+    declared = {
+        "shapes": case.search.every_shape,
+        "scalars": any(scalar.choices for scalar in case.scalars),
+        "indices": any(each.role in (Role.INDICES, Role.OFFSETS) for each in case.arguments),
+    }
+    wanted = [name for name in VARIATIONS if declared[name] or name in case.search.vary]
+    return [name for name in wanted if name not in case.contract.skip_probes]
+
+
+def most_telling_first(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda name: (*_MOST_TELLING, name).index(name))

@@ -70,8 +70,11 @@ def _try_layout(
 def _each_then_all(
     session: Session[Any], operands: Iterable[Operand], description: str, **changes: Any
 ) -> None:
-    """A kernel may cope with one odd operand by copying, and take a fast path when all agree."""
-    chosen = [operand for operand in operands if operand.given.size]
+    """A kernel may cope with one odd operand by copying, and take a fast path when all agree.
+
+    A module's parameters and buffers are left as they are, since the module allocates them itself.
+    """
+    chosen = [operand for operand in operands if operand.given.size and not operand.is_state]
     for group in [[operand] for operand in chosen] + [chosen] * (len(chosen) > 1):
         layouts = {operand.position: replace(operand.layout, **changes) for operand in group}
         situation = f"{' and '.join(operand.name for operand in group)} {description}"
@@ -83,7 +86,7 @@ def _try_broadcast(session: Session[Any], operand: Operand) -> None:
     axes = [axis for axis, length in enumerate(given.shape) if length > 1]
     if not axes or not given.size or not (operand.floating or given.ndim > 1):
         return
-    if operand.writable or not operand.is_data:
+    if operand.writable or operand.is_state or not operand.is_data:
         return
     # Framework gradients of a sum arrive as one value, broadcast along every axis.
     for repeated in [axes[:1], axes] if operand.is_grad_out and axes[1:] else [axes[:1]]:
@@ -96,6 +99,20 @@ def _try_broadcast(session: Session[Any], operand: Operand) -> None:
             _try_layout(
                 session, experiment, session.run(experiment), layouts, f"{operand.name} broadcast"
             )
+
+
+def _try_strided_out(session: Session[Any]) -> None:
+    """Many kernels take a dense `out` only, so to raise on another is to refuse it."""
+    least_rank = min(result.ndim for result in session.baseline)
+    for description, (rank, layout) in STRIDED.items():
+        if rank <= least_rank:
+            session.out_layout = replace(layout, poison=0)
+            try:
+                _try_layout(session, session.given, session.baseline, {}, f"`out` {description}")
+            except KernelRaised:
+                session.refusals += 1
+            finally:
+                session.out_layout = DENSE
 
 
 @probe(
@@ -114,6 +131,8 @@ def strided(session: Session[Any]) -> None:
     _each_then_all(session, permuted, "contiguous", steps=dense_steps)
     for operand in session.operands:
         _try_broadcast(session, operand)
+    if session.case.takes_out and session.case.search.vary:
+        _try_strided_out(session)
     try:
         operands = [operand for operand in session.operands if operand.given.ndim]
         _each_then_all(session, operands, "reversed in memory", steps=_reversed)

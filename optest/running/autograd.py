@@ -13,6 +13,7 @@ from .library import Library, place_of
 class Autograd:
     function: Callable[..., Any]
     wrt: Sequence[int] | None = None  # check_grad fills it in; None means the floating inputs
+    written: Sequence[int] = ()  # inputs that the function changes, which a leaf must not be
 
     def __call__(self, grad_out: Any, /, *inputs: Any, **keywords: Any) -> Any:
         library = differentiating_library(inputs)
@@ -23,6 +24,7 @@ class Autograd:
 
         def floating_outputs(*primals: Array) -> tuple[Array, ...]:
             arguments = dict(enumerate(inputs)) | dict(zip(wrt, primals, strict=True))
+            arguments |= {i: arguments[i].clone() for i in self.written if i in wrt}
             returned = self.function(*arguments.values(), **keywords)
             outputs = returned if isinstance(returned, tuple | list) else (returned,)
             outputs = tuple(y for y in outputs if library.is_floating(y))

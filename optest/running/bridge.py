@@ -12,7 +12,7 @@ from optest.model.case import Function
 from optest_kernels.core.place import Place
 
 from .crossing import Crossing, each_array, fetch
-from .library import Library, place_of
+from .library import Library, address_of, place_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +56,10 @@ class Bridge:
     def place(self) -> str:
         """The name of the place on which the kernel runs."""
         return self.home.name if self.home else "cpu"
+
+    @property
+    def device(self) -> str:
+        return address_of(self.home) if self.home else "cpu"
 
     @property
     def mutable(self) -> bool:

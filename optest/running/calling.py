@@ -28,12 +28,11 @@ class Template:
     def filled(
         self, arrays: Sequence[Any], scalars: Mapping[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
-        def fill(tree: Any) -> Any:
-            if isinstance(tree, Slot):
-                return arrays[tree.key] if isinstance(tree.key, int) else scalars[tree.key]
-            return trees.mapped(lambda _, leaf: leaf and fill(leaf), tree, "an argument")
+        def fill(_: Path, slot: Slot | None) -> Any:
+            return slot and (arrays[slot.key] if isinstance(slot.key, int) else scalars[slot.key])
 
-        return list(map(fill, self.inputs)), {k: fill(v) for k, v in self.keywords.items()}
+        inputs = [trees.mapped(fill, tree, "an input") for tree in self.inputs]
+        return inputs, {name: trees.mapped(fill, x, name) for name, x in self.keywords.items()}
 
 
 def results_in(returned: Any) -> list[tuple[Path, Any]]:

@@ -73,6 +73,10 @@ class Crossing:
         self._allocations: dict[int, tuple[weakref.ref[Host], Array]] = {}
         self._results: list[tuple[weakref.ref[Host], _Mirror]] = []
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process starts with no arrays on the device."""
+        return Crossing, (self._function, self._home, self._places)
+
     def __call__(self, /, *arguments: Any, out: Any = None, **scalars: Any) -> Any:
         sent: list[tuple[Host, _Mirror]] = []
 
@@ -137,7 +141,8 @@ def _surroundings(array: Host) -> tuple[Host, int]:
         base = getattr(base, "base", None)
     (low, high), (floor, ceiling) = byte_bounds(array), byte_bounds(owner)
     # The vector starts at an aligned address, so the array is as aligned on the device as here.
-    before = max(0, min(low - floor, _MARGIN + low % ALIGNMENT)) // array.itemsize
+    start = max(floor, low - _MARGIN)
+    before = max(0, low - start - -start % ALIGNMENT) // array.itemsize
     # A kernel that takes a broadcast array for dense reads that much further.
     after = max(0, min(ceiling - high, _MARGIN + array.nbytes)) // array.itemsize
     start, stop = low - before * array.itemsize, high + after * array.itemsize

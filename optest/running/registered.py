@@ -6,9 +6,10 @@ from typing import Any
 
 from optest.model.case import Function
 from optest.model.trees import as_tuple
-from optest_kernels.core import dispatch
-from optest_kernels.core.kernel import Variant
+from optest_kernels.core import dispatch, registry
+from optest_kernels.core.kernel import Kernel, Variant
 from optest_kernels.core.op import Op
+from optest_kernels.core.place import Place
 
 from .calling import Template
 
@@ -25,6 +26,34 @@ class Dispatched:
         grad_out, inputs = (inputs[0], inputs[1:]) if self.backward else (dispatch.FORWARD, inputs)
         place, library, _ = self.variant
         return dispatch.run(self.op, inputs, attrs, grad_out, out=out, place=place, library=library)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A fresh process has what we ship. A user's operator, kernel and place go with this."""
+        kernel = registry.find_kernel(self.op, self.variant, backward=self.backward)
+        own_op = None if self.op.package else self.op
+        own_kernel = None if kernel is None or kernel.planned else kernel
+        names = self.op.name, len(self.op.inputs), self.variant, self.backward
+        return _registered, (*names, own_op, own_kernel, registry.place(self.variant.place))
+
+
+def _registered(
+    name: str,
+    inputs: int,
+    variant: Variant,
+    backward: bool,
+    op: Op | None,
+    kernel: Kernel | None,
+    place: Place,
+) -> Dispatched:
+    """To import the module of a function may already have registered some of these."""
+    if place.name not in registry.place_names():
+        registry.add_place(place)
+    if op is not None and name not in (each.name for each in registry.ops()):
+        registry.add_op(op)
+    op = registry.op(name).with_input_count(inputs)
+    if kernel is not None and registry.find_kernel(op, variant, backward=backward) is None:
+        registry.add_kernel(name, [variant], kernel, backward=backward)
+    return Dispatched(op, variant, backward)
 
 
 @dataclass(frozen=True)

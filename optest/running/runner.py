@@ -6,7 +6,7 @@ from functools import cache
 from types import FunctionType
 from typing import Any, Self
 
-from optest.model.case import Function
+from optest.model.case import Case, Function
 from optest.model.rounding import NDArray
 
 from .buffers import private_memory
@@ -17,8 +17,8 @@ _STANDARD_ERROR = 2  # the descriptor, since a test runner replaces sys.stderr
 class Runner:
     """Owns the calls of one kernel, and the memory that they get. Use it in a `with` block."""
 
-    def __init__(self, kernel: Function) -> None:
-        self._kernel = kernel
+    def __init__(self, case: Case) -> None:
+        self._kernel = case.kernel_function
 
     def __enter__(self) -> Self:
         self._handles_faults = not faulthandler.is_enabled()

@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import pytest
+
 from optest import ledger
 from optest.frontends.conclusion import Origin, conclude
 from optest.frontends.signature import Signature
@@ -29,3 +31,10 @@ def check_backward(case, wrt, seed=0, grad_out=None, positive=False):
 def first_grad_out(failure):
     """That of the call on which a backward kernel failed."""
     return failure.verdict.faults[0].arguments[0][1]
+
+
+def failure_of(check, *arguments, **keywords):
+    """The message with which a check fails."""
+    with pytest.raises(AssertionError) as caught:
+        check(*arguments, **keywords)
+    return str(caught.value)

@@ -25,12 +25,31 @@ def misplaced(e: Evidence) -> Finding | None:
         )
         if inside.mean() < _MOSTLY:
             continue
-        there = e.all_expected[tuple(at[inside] for at in source)].astype(FLOAT64)
-        gap = np.abs(e.actual[inside] - there)
-        explained = gap <= _MUCH_CLOSER * np.abs(e.error[inside])
-        if nearly_all(explained) and distinct(there[explained]) >= _FEWEST:
+        origin = tuple(at[inside] for at in source)
+        explained = _explained(e, inside, origin)
+        varied = distinct(e.all_expected[origin][explained].astype(FLOAT64)) >= _FEWEST
+        if nearly_all(explained) and varied and not _has_rival(e, inside, origin):
             return finding
     return None
+
+
+def _explained(e: Evidence, inside: Array, origin: tuple[Array, ...]) -> Array:
+    """Which of the wrong values are those that belong at `origin`."""
+    gap = np.abs(e.actual[inside] - e.all_expected[origin].astype(FLOAT64))
+    return gap <= _MUCH_CLOSER * np.abs(e.error[inside])
+
+
+def _has_rival(e: Evidence, inside: Array, origin: tuple[Array, ...]) -> bool:
+    """Whether the values one step further would do about as well, as where many rows are equal.
+
+    That they reappear at `origin` then says nothing of how they moved.
+    """
+    for axis, size in enumerate(e.wrong.shape):
+        moved = (origin[axis] != e.index[axis][inside]).any()
+        beside = (*origin[:axis], (origin[axis] + 1) % size, *origin[axis + 1 :])
+        if moved and size > 1 and _explained(e, inside, beside).mean() > _MOSTLY:
+            return True
+    return False
 
 
 def _movements(

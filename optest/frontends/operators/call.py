@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from optest.frontends.settings import configured
 from optest.frontends.signature import Signature
 from optest.model.case import Case, Function, Gradient, Search
 from optest.model.trees import as_tuple, bare
@@ -16,10 +17,10 @@ from optest.model.verdict import CheckFailure
 from optest.model.wrappers import OneOf, Wrapper
 from optest.running.bridge import NumpyReference
 from optest.running.calling import FlatForward, FlatReference, OutputTree
+from optest.running.isolation import runner_for
 from optest.running.library import Library, place_of
 from optest.running.places import on_place
 from optest.running.registered import ChosenGradients, Dispatched
-from optest.running.runner import Runner
 from optest_kernels.core import dispatch, registry
 from optest_kernels.core.call import Call, prepare
 from optest_kernels.core.dtypes import Array, is_floating
@@ -133,8 +134,8 @@ class OperatorCall:
 
     def outputs(self) -> tuple[Array, ...]:
         """The results of one plain forward call."""
-        case = self.plain_case()
-        with Runner(case.kernel_function) as runner:
+        case = configured(self.plain_case())
+        with runner_for(case) as runner:
             arrays = tuple(map(np.copy, case.inputs))
             results = as_tuple(runner.call(arrays, case.scalar_values, "the given inputs"))
         if len(results) != len(self.op.outputs):
@@ -237,6 +238,7 @@ class OperatorCall:
             gradient,
             is_valid=self._is_valid if self.op.plan else None,
             search=Search(every_shape=True),
+            device=bridge.device if bridge.home else self.variant.place,
         )
 
     def _function(self, *, backward: bool) -> Function:

@@ -1,21 +1,68 @@
-"""Calls that differ from the given one in their shapes, their scalars or their indices."""
+"""Calls that differ from the given one in their shapes, their scalars or their indices.
 
-from collections.abc import Callable, Iterator, Mapping
-from types import MappingProxyType
+The reference decides which calls are valid. Guesses only choose which of those to try.
+
+positions, dimensions, sizes    what the arguments mean, and how they depend on each other
+resizing, reduction             a call at other shapes
+shapes, operator_shapes         the shapes that are tried with `vary`, and for every operator
+scalars, indices                the other values that are tried
+"""
+
+import zlib
+from functools import cached_property
+
+import numpy as np
 
 from optest.model.case import Case
 
-from .calls import Variation
+from .calls import Room, Variation, Variations
+from .dimensions import Geometry, geometry_of
+from .indices import index_variations
 from .operator_shapes import operator_shapes
+from .positions import positions_in
+from .reduction import reduced
+from .resizing import integers_in
+from .scalars import scalar_variations
+from .shapes import ShapeSearch
 
-__all__ = ["VARIATIONS", "Variation"]
+__all__ = ["VARIATIONS", "Room", "Variation", "Variations", "Varier", "reduced"]
+
+VARIATIONS = ("shapes", "scalars", "indices")
 
 
-def _shapes(case: Case) -> Iterator[Variation]:
-    if case.search.every_shape:
-        yield from operator_shapes(case)
+class Varier:
+    """Makes the variations of one call."""
 
+    def __init__(self, case: Case, room: Room) -> None:
+        self._case, self._room = case, room
 
-VARIATIONS: Mapping[str, Callable[[Case], Iterator[Variation]]] = MappingProxyType(
-    {"shapes": _shapes}
-)
+    def variations(self, name: str) -> Variations:
+        rng = np.random.default_rng([self._case.seed % 2**64, zlib.crc32(name.encode())])
+        return {"shapes": self._shapes, "scalars": self._scalars, "indices": self._indices}[name](
+            rng
+        )
+
+    @cached_property
+    def _geometry(self) -> Geometry:
+        return geometry_of(self._case)
+
+    def _shapes(self, rng: np.random.Generator) -> Variations:
+        search = self._case.search
+        if search.every_shape and not (search.axis_names or search.sizes):
+            yield from operator_shapes(self._case, self._room, rng)
+        if "shapes" in search.vary:
+            yield from ShapeSearch(self._geometry, self._room, rng).variations()
+
+    def _scalars(self, rng: np.random.Generator) -> Variations:
+        case, calls, sizes = self._case, [self._case], set()
+        if "scalars" in case.search.vary and case.scalars:
+            resizer = self._geometry.resizer
+            limits = {each.cap for each in resizer.positions.values() if each.is_sure}
+            sizes = {*resizer.followers, *(k for k, n in integers_in(case).items() if n in limits)}
+            if "shapes" in case.search.vary and "shapes" not in case.contract.skip_probes:
+                calls += filter(None, [ShapeSearch(self._geometry, self._room, rng).awkward()])
+        yield from scalar_variations(calls, self._room, sizes, rng)
+
+    def _indices(self, rng: np.random.Generator) -> Variations:
+        positions = positions_in(self._case, guess="indices" in self._case.search.vary)
+        yield from index_variations(self._case, self._room, positions, rng)

@@ -1,16 +1,19 @@
-"""Asks the reference, or an operator's own rules, whether a call is valid."""
+"""A varied call, and whether the reference, or an operator's own rules, hold it valid."""
 
 import dataclasses
 import math
-import warnings
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
-from optest.judging.oracle import Arrays, Oracle
+from optest.judging.oracle import Arrays, Oracle, is_wide
 from optest.model.case import Case, Depth
-from optest_kernels.core.dtypes import Shape, is_floating
+from optest.model.rounding import format_of, value_range
+from optest_kernels.core.dtypes import DType, Shape, is_floating
+
+_HEADROOM = 16  # a floating answer must stay this far below the largest value of its dtype
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,32 +23,50 @@ class Variation:
     binding: bool  # it was declared valid, so a kernel that raises on it is wrong
 
 
-def varied(case: Case, *, positive_grad_out: bool = False) -> Case:
+# It is sent, for each Variation that it yields, whether the kernel took the call.
+Variations: TypeAlias = Generator[Variation, bool, None]
+
+
+def varied(case: Case, depth: Depth = Depth.VARIED, *, positive_grad_out: bool = False) -> Case:
     """The case as one that optest chose, with a grad_out of its own."""
     gradient = case.gradient and dataclasses.replace(
         case.gradient, grad_out=None, positive=positive_grad_out
     )
-    return dataclasses.replace(case, depth=Depth.VARIED, gradient=gradient)
+    return dataclasses.replace(case, depth=depth, gradient=gradient)
 
 
 def answers(case: Case) -> Arrays | None:
     """The reference's outputs, or None if the call is not valid."""
     if case.is_valid and not case.is_valid(case.inputs, case.scalar_values, True):
         return None
-    with warnings.catch_warnings(action="ignore"):
-        return Oracle(case).on(case.inputs)
+    return Oracle(case).on(case.inputs)
 
 
-def accepts(case: Case, shapes: Sequence[Shape]) -> bool:
-    """Whether inputs of these shapes are valid: an operator's rules say, or else the reference."""
-    stand_ins = [
-        np.broadcast_to(x.dtype.type(is_floating(x.dtype)), shape)  # 1.0, or the index 0
-        for x, shape in zip(case.inputs, shapes, strict=True)
-    ]
-    if case.is_valid:
-        return case.is_valid(stand_ins, case.scalar_values, False)
-    with warnings.catch_warnings(action="ignore"):
-        return Oracle(case).on(stand_ins) is not None
+def same(first: Arrays | None, second: Arrays | None) -> bool:
+    if first is None or second is None or len(first) != len(second):
+        return False
+    return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(first, second, strict=True))
+
+
+@dataclass(frozen=True)
+class Room:
+    """What a kernel's results can hold, going by those of the given call."""
+
+    dtypes: tuple[DType, ...]  # by output of the reference
+    infinite: tuple[bool, ...]  # whether the given answer has infinities, such as a mask's
+
+    def holds(self, outputs: Arrays | None) -> bool:
+        if outputs is None or len(outputs) != len(self.dtypes):
+            return False
+        for answer, dtype, infinite in zip(outputs, self.dtypes, self.infinite, strict=True):
+            low, high = value_range(dtype)
+            if is_floating(dtype):
+                high = format_of(dtype).largest / _HEADROOM
+                low = -high
+            fits = (low <= answer) & (answer <= high)
+            if not (fits | np.isinf(answer) if infinite and is_wide(answer) else fits).all():
+                return False
+        return True
 
 
 def shapes_of(case: Case) -> list[Shape]:

@@ -1,54 +1,131 @@
-"""Finds which axes of the inputs can change size, and which must change together."""
+"""Finds which axes of the inputs can change size, and what must change together with each."""
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import TypeAlias
+from dataclasses import dataclass, replace
 
-from optest.model.arguments import Role
+import numpy as np
+
+from optest.judging.oracle import replaced
 from optest.model.case import Case
+from optest.model.rounding import round_to, widen
 from optest_kernels.core.dtypes import Shape
 
-from .calls import accepts, shapes_of
-
-Axis: TypeAlias = tuple[int, int]  # an input's position, and an axis of that input
-Dimension: TypeAlias = frozenset[Axis]  # axes that share one size, such as a matmul's K
+from .calls import answers, same, shapes_of
+from .positions import Axis, Extent, positions_in, size_of_extent
+from .resizing import (
+    Dimension,
+    Integer,
+    Resizer,
+    integers_in,
+    is_resizable,
+    resized,
+    size_of,
+    with_integers,
+)
 
 _MOST_GROUPINGS = 64  # tried per axis; batch norm's five operands need 31
 
 
-def dimensions(case: Case) -> list[Dimension]:
-    """In the order of the first input's axes, then the others'. Fixed axes are left out."""
-    shapes = shapes_of(case)
-    free = [
-        (at, axis)
-        for at, shape in enumerate(shapes)
-        for axis in range(len(shape))
-        if case.arguments[at].role is not Role.FIXED
-    ]
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    resizer: Resizer
+    dimensions: list[Dimension]  # in the order of the first input's axes, then the others'
+
+    def on(self, case: Case) -> "Geometry":
+        """For another call with the same axes."""
+        return Geometry(replace(self.resizer, case=case), self.dimensions)
+
+    def name(self, dimension: Dimension) -> str:
+        """The name that the user gave it, or else its place."""
+        case, (at, axis) = self.resizer.case, min(dimension)
+        if case.search.axis_names and (name := case.search.axis_names[at][axis]):
+            return name
+        for (scalar, index), extent in self.resizer.followers.items():
+            if (
+                index is None
+                and len(extent) == 1
+                and extent[0] in dimension
+                and scalar.isidentifier()
+            ):
+                return scalar
+        return f"axis {axis} of {case.input_name(at)}"
+
+
+def operator_geometry(case: Case) -> Geometry:
+    """The cautious one that every operator gets: scalars stay, and aligned axes stay together."""
+    resizer = Resizer(case, positions_in(case, guess=False))
+    return Geometry(*_tied(resizer, {}))
+
+
+def geometry_of(case: Case) -> Geometry:
+    """Axes that are equal only by chance move apart, and a scalar that is a size follows."""
+    resizer, integers = Resizer(case, positions_in(case, guess=True)), integers_in(case)
+    heeded = {name for name in integers if _is_heeded(case, name)}
+    resizer = resizer.following(
+        _products(case, {k: v for k, v in integers.items() if k not in heeded})
+    )
+    integers = {k: v for k, v in integers.items() if k not in resizer.followers}
+    if case.search.axis_names:
+        dimensions = _named(case)
+    else:
+        resizer, tied = _tied(resizer, integers)
+        ignored = {at for at in range(len(case.inputs)) if _is_ignored(case, at)}
+        apart = [part for dimension in tied for part in _parts(resizer, dimension, ignored)]
+        dimensions = _joining_ignored(case, apart, ignored)
+    for name, value in integers.items():
+        if name not in resizer.followers:
+            resizer, dimensions = _following_if_a_size(
+                resizer, dimensions, name, value, name in heeded
+            )
+    return Geometry(resizer, sorted(dimensions, key=min))
+
+
+def _grows(resizer: Resizer, dimension: Dimension) -> bool:
+    """Doubling keeps a size divisible by whatever divided it, and cannot pass by broadcasting."""
+    shapes = shapes_of(resizer.case)
+    return resizer.accepts(resized(shapes, dimension, max(2 * size_of(shapes, dimension), 2)))
+
+
+def _named(case: Case) -> list[Dimension]:
+    axes: dict[str, list[Axis]] = {}
+    for at, names in enumerate(case.search.axis_names or ()):
+        for axis, name in enumerate(names):
+            if name:
+                axes.setdefault(name, []).append((at, axis))
+    groups = map(frozenset, axes.values())
+    return [group for group in groups if all(is_resizable(case.arguments[at]) for at, _ in group)]
+
+
+def _tied(resizer: Resizer, integers: dict[Integer, int]) -> tuple[Resizer, list[Dimension]]:
+    """The dimensions, and a resizer with those of the `integers` that must follow one."""
+    case, shapes = resizer.case, shapes_of(resizer.case)
+    movable = [at for at, argument in enumerate(case.arguments) if is_resizable(argument)]
+    free = [(at, axis) for at in movable for axis in range(len(shapes[at]))]
+    largest = max((case.inputs[at].size for at in movable), default=0)
     found = []
     while free:
         leader, *free = free
         size = shapes[leader[0]][leader[1]]
         equal = [(at, axis) for at, axis in free if shapes[at][axis] == size]
-        for group in itertools.islice(_groupings(leader, equal, shapes), _MOST_GROUPINGS):
-            # Doubling keeps a size divisible by whatever divided it.
-            if accepts(case, resized(shapes, group, max(2 * size, 2))):
+        sizes = [
+            name for name, n in integers.items() if n == size and name not in resizer.followers
+        ]
+        escorts = dict.fromkeys([(), *((name,) for name in sizes), tuple(sizes)])
+        groups = itertools.islice(_groupings(leader, equal, shapes), _MOST_GROUPINGS)
+        for group, escort in itertools.product(groups, escorts):
+            # An axis of 1 in a lesser array is there to be broadcast.
+            if (
+                case.search.vary
+                and size == 1
+                and all(case.inputs[at].size < largest for at, _ in group)
+            ):
+                continue
+            if _grows(candidate := resizer.following(dict.fromkeys(escort, (leader,))), group):
+                resizer, free = candidate, [axis for axis in free if axis not in group]
                 found.append(group)
-                free = [axis for axis in free if axis not in group]
                 break
-    return found
-
-
-def size_of(shapes: Sequence[Shape], dimension: Dimension) -> int:
-    at, axis = min(dimension)
-    return shapes[at][axis]
-
-
-def resized(shapes: Sequence[Shape], dimension: Dimension, size: int) -> list[Shape]:
-    return [
-        tuple(size if (at, axis) in dimension else n for axis, n in enumerate(shape))
-        for at, shape in enumerate(shapes)
-    ]
+    return resizer, found
 
 
 def _groupings(leader: Axis, equal: list[Axis], shapes: Sequence[Shape]) -> Iterator[Dimension]:
@@ -61,3 +138,108 @@ def _groupings(leader: Axis, equal: list[Axis], shapes: Sequence[Shape]) -> Iter
     for count in range(len(equal) + 1):
         for others in itertools.combinations(equal, count):
             yield frozenset([leader, *others])
+
+
+def _parts(resizer: Resizer, dimension: Dimension, ignored: set[int]) -> list[Dimension]:
+    """The dimension, split wherever the reference lets a part of it grow alone."""
+    if size_of(shapes_of(resizer.case), dimension) < 2:
+        return [dimension]
+    axes = sorted(dimension)
+    parts = (frozenset(x) for n in range(1, len(axes)) for x in itertools.combinations(axes, n))
+    for part in itertools.islice(parts, _MOST_GROUPINGS):
+        halves = part, dimension - part
+        if all({at for at, _ in half} - ignored for half in halves) and _grows(resizer, part):
+            if _is_cut_to_fit(resizer, part):
+                break
+            return [each for half in halves for each in _parts(resizer, half, ignored)]
+    return [dimension]
+
+
+def _is_cut_to_fit(resizer: Resizer, part: Dimension) -> bool:
+    """Whether the reference takes a longer part only by ignoring what is added.
+
+    The rest must then not outgrow it: a library that does not compare the two reads out of bounds.
+    """
+    shapes = shapes_of(resizer.case)
+    size = size_of(shapes, part)
+    drawn = resizer.drawn(resized(shapes, part, 2 * size), np.random.default_rng(0))
+    half = drawn and replace(resizer, case=drawn[0]).cropped(part, slice(0, size))
+    return bool(drawn and half and same(drawn[1], answers(half)))
+
+
+def _is_ignored(case: Case, at: int) -> bool:
+    """Whether the reference has no use for an array, such as a workspace or a saved result."""
+    x = case.inputs[at]
+    if case.is_valid or not case.arguments[at].format or len(case.inputs) == 1:
+        return False
+    other = round_to(
+        widen(x) * np.random.default_rng(0).uniform(0.25, 0.75, x.shape) + 0.25, x.dtype
+    )
+    return same(answers(case), answers(case.with_inputs(replaced(case.inputs, at, other))))
+
+
+def _joining_ignored(case: Case, dimensions: list[Dimension], ignored: set[int]) -> list[Dimension]:
+    """The kernel may still need an ignored array to fit, so its axes follow all of their size."""
+    shapes, joined = shapes_of(case), dimensions
+    for dimension in dimensions:
+        if {at for at, _ in dimension} <= ignored:
+            alike = [x for x in joined if size_of(shapes, x) == size_of(shapes, dimension)]
+            joined = [*(x for x in joined if x not in alike), frozenset().union(*alike)]
+    return [x for x in joined if {at for at, _ in x} - ignored]
+
+
+def _is_heeded(case: Case, name: Integer) -> bool:
+    """Whether another value of the integer, alone, gives another valid answer."""
+    value, given = integers_in(case)[name], answers(case)
+    others = (answers(with_integers(case, {name: n})) for n in (value + 1, value // 2, 1, 0))
+    return any(other is not None and not same(other, given) for other in others)
+
+
+def _products(case: Case, integers: dict[Integer, int]) -> dict[Integer, Extent]:
+    """The integers that are no axis's size but a product of some, such as a count of elements."""
+    shapes = shapes_of(case)
+    runs = [
+        tuple((at, axis) for axis in range(start, stop + 1))
+        for at, shape in enumerate(shapes)
+        for start, stop in itertools.combinations(range(len(shape)), 2)
+    ]
+    by_size = {size_of_extent(shapes, run): run for run in reversed(runs)}
+    single = {length for shape in shapes for length in shape}
+    return {k: by_size[n] for k, n in integers.items() if n in by_size and n not in single}
+
+
+def _following_if_a_size(
+    resizer: Resizer, dimensions: list[Dimension], name: Integer, value: int, is_heeded: bool
+) -> tuple[Resizer, list[Dimension]]:
+    """For an integer that equals a size, although the reference would let the two part.
+
+    The kernel may take it for that size. Where it could be that of several dimensions, they stay
+    equal. It is no size if it matters to the reference and the dimension is a mere batch.
+    """
+    case, shapes = resizer.case, shapes_of(resizer.case)
+    alike = [x for x in dimensions if size_of(shapes, x) == value]
+    geometry = Geometry(resizer, dimensions)
+    alike = [x for x in alike if geometry.name(x) == name[0]] or alike
+    alike = [x for x in alike if not (is_heeded and (value < 2 or _is_batch(resizer, x)))]
+    if not alike:
+        return resizer, dimensions
+    joined: Dimension = frozenset().union(*alike)
+    candidate = resizer.following({name: (min(joined),)})
+    if not _grows(candidate, joined):
+        return resizer, dimensions
+    others = [x for x in dimensions if x not in alike]
+    fixed = [n for at, x in enumerate(case.arguments) if not is_resizable(x) for n in shapes[at]]
+    if value in fixed and not is_heeded:  # it may as well be the size of an axis that cannot move
+        return resizer, others
+    return candidate, [*others, joined]
+
+
+def _is_batch(resizer: Resizer, dimension: Dimension) -> bool:
+    """Whether to crop the dimension merely crops the first output."""
+    size = size_of(shapes_of(resizer.case), dimension)
+    half = resizer.cropped(dimension, slice(0, size // 2))
+    whole, part = answers(resizer.case), half and answers(half)
+    if not whole or not part or whole[0].ndim != part[0].ndim or whole[0].size <= part[0].size:
+        return False
+    start = whole[0][tuple(map(slice, part[0].shape))]
+    return start.shape == part[0].shape and bool(np.allclose(start, part[0], equal_nan=True))

@@ -42,12 +42,6 @@ optest.register_grad("gain", library="mine", dtypes=["bfloat16"])(backward)
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("OPTEST_FAILURES", str(folder := tmp_path / "it's a folder"))
-    return folder
-
-
-@pytest.fixture
 def module(tmp_path, folder, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (path := tmp_path / "my kernels.py").write_text(MODULE)

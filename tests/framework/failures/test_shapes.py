@@ -6,8 +6,8 @@ import pytest
 import optest
 from optest.explain.shrinking import shrink
 from optest.frontends.operators.call import OperatorCall
-from optest.probes.variation.calls import shapes_of
-from optest.probes.variation.dimensions import dimensions
+from optest.probes.variation.calls import Room, shapes_of
+from optest.probes.variation.dimensions import operator_geometry
 from optest.probes.variation.operator_shapes import operator_shapes
 from optest_kernels import UnsupportedError
 from optest_kernels.core import registry
@@ -149,20 +149,25 @@ def conv_case(**attrs):
 
 
 def test_axes_that_must_agree_are_one_dimension():
-    assert {(0, 1), (1, 1)} in dimensions(conv_case())
-    assert {(0, 2)} in dimensions(conv_case())
+    assert {(0, 1), (1, 1)} in operator_geometry(conv_case()).dimensions
+    assert {(0, 2)} in operator_geometry(conv_case()).dimensions
 
 
 def test_indices_follow_the_axis_that_they_index():
     optest.register_op("take", inputs=["X", "At"], outputs=["Out"], reference=lambda x, at: x[at])
     case = OperatorCall.of(registry.op("take"), PLAIN, drawn(X=40) | {"At": np.arange(30, 37)}, {})
-    assert [(3,), (65,)] in [shapes_of(each.case) for each in operator_shapes(case.forward_case())]
+    assert [(3,), (65,)] in [
+        shapes_of(each.case)
+        for each in operator_shapes(
+            case.forward_case(), Room((FLOAT32,), (False,)), np.random.default_rng(0)
+        )
+    ]
 
 
 def test_shrinking_keeps_the_values_that_matter():
     case = conv_case()
     case.inputs[0][1, 2, 7, 0] = np.inf
-    small = shrink(case, lambda each: np.isinf(each.inputs[0]).any(), seconds=60)
+    small = shrink(operator_geometry(case), lambda each: np.isinf(each.inputs[0]).any(), seconds=60)
     assert np.isinf(small.inputs[0]).any()
     assert small.inputs[0].size <= 6
     assert small.inputs[1].shape[:2] == (1, small.inputs[0].shape[1])
@@ -170,4 +175,7 @@ def test_shrinking_keeps_the_values_that_matter():
 
 def test_shrinking_stops_when_its_time_is_up():
     case = conv_case()
-    assert shrink(case, lambda _: pytest.fail("an attempt was made"), seconds=-1) is case
+    assert (
+        shrink(operator_geometry(case), lambda _: pytest.fail("an attempt was made"), seconds=-1)
+        is case
+    )

@@ -1,0 +1,86 @@
+"""Other values for indices, lengths and offsets: the ends of their range, and sentinels."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from optest.judging.oracle import replaced
+from optest.model import guesses
+from optest.model.arguments import Argument, Role
+from optest.model.case import Case
+from optest.model.rounding import NDArray
+
+from .calls import Room, Variation, Variations, answers, shapes_of, varied
+from .positions import Kind, Positions, is_unique
+
+_SENTINEL_SHARE = 0.3
+_DRAWS = 2
+
+
+def index_variations(
+    case: Case, room: Room, positions: Mapping[int, Positions], rng: np.random.Generator
+) -> Variations:
+    shapes = shapes_of(case)
+    for at, meaning in positions.items():
+        argument = case.arguments[at]
+        is_declared = argument.role is not Role.DATA
+        if not (is_declared or "indices" in case.search.vary):
+            continue
+        top = meaning.highest(argument, shapes)
+        make = _indices if meaning.kind is Kind.INDICES else _segments
+        draws = (meaning.drawn(argument, shapes[at], shapes, rng) for _ in range(_DRAWS))
+        seen = {argument.values.tobytes()}
+        for text, values in [*make(argument, meaning, top, rng), *(("redrawn", x) for x in draws)]:
+            if values is not None and values.tobytes() not in seen:
+                seen.add(values.tobytes())
+                other = case.with_inputs(replaced(case.inputs, at, values))
+                if room.holds(answers(other)):
+                    yield Variation(varied(other), f"{argument.name} {text}", is_declared)
+
+
+def _indices(
+    argument: Argument, meaning: Positions, top: int, rng: np.random.Generator
+) -> Iterator[tuple[str, NDArray]]:
+    given = argument.values
+    is_sorted = guesses.is_sorted_by_design(given)
+    bottom = int(np.ceil(max(argument.domain[0], 0))) if argument.domain else 0
+    ends = [bottom, top] if meaning.is_sure or argument.role is Role.INDICES else [bottom]
+    for end in ends:
+        for place in (0, -1) if not is_sorted else (0 if end == bottom else -1,):
+            values = given.copy()
+            if is_unique(argument):  # whichever element held that value takes this one's
+                values[values == end] = given.flat[place]
+            values.flat[place] = end
+            if not is_unique(argument) or not guesses.repeats_within_rows(values):
+                yield f"with {end} {'last' if place else 'first'}", values
+        if not is_unique(argument) and not (is_sorted and given[0] == 0 and end):
+            yield f"all {end}", np.full_like(given, end)
+    for sentinel in meaning.sentinels if not is_sorted else ():
+        some = rng.random(given.shape) < _SENTINEL_SHARE
+        for text, chosen in ("here and there", some), ("last", _last(given)), ("everywhere", True):
+            yield f"with {sentinel} {text}", np.where(chosen, sentinel, given).astype(given.dtype)
+
+
+def _last(array: NDArray) -> NDArray:
+    return np.asarray(np.arange(array.size).reshape(array.shape) == array.size - 1)
+
+
+def _segments(
+    argument: Argument, meaning: Positions, top: int, _: np.random.Generator
+) -> Iterator[tuple[str, NDArray]]:
+    given = argument.values
+    lengths = (np.diff(given) if meaning.kind is Kind.OFFSETS else given).astype(np.int64)
+    count, total = lengths.size, int(lengths.sum())
+    if count < 2:
+        return
+    for name, at in ("first", 0), ("middle", count // 2), ("last", count - 1):
+        emptied = lengths.copy()
+        emptied[at - 1 if at else 1] += emptied[at]
+        emptied[at] = 0
+        yield f"with an empty {name} segment", meaning.from_lengths(given, emptied)
+        for text, other in ("of one element", 1), ("empty", 0):
+            uneven = np.full(count, other)
+            uneven[at] = total - other * (count - 1)
+            if uneven[at] >= 0:
+                situation = f"with a long {name} segment, and the others {text}"
+                yield situation, meaning.from_lengths(given, uneven)

@@ -1,0 +1,173 @@
+"""Builds a call at other shapes, with values like the given ones."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from optest.judging.oracle import Arrays, Oracle
+from optest.model.arguments import Argument, Role
+from optest.model.case import Case
+from optest.model.rounding import NDArray, round_to, widen
+from optest_kernels.core.dtypes import Shape, is_floating
+
+from .calls import answers, shapes_of
+from .positions import Axis, Extent, Positions, size_of_extent
+
+Dimension: TypeAlias = frozenset[Axis]  # axes that share one size, such as a matmul's K
+Integer: TypeAlias = tuple[str, int | None]  # a scalar's name, and an index if it is a sequence
+
+_POOL = 1024  # given values that new ones are drawn from
+_FEW_VALUES = 4  # floats that take no more values than this are flags or masks, and stay so
+_INT8_MAX = 127  # a modulus that every integer dtype can hold
+
+
+def size_of(shapes: Sequence[Shape], dimension: Dimension) -> int:
+    at, axis = min(dimension)
+    return shapes[at][axis]
+
+
+def resized(shapes: Sequence[Shape], dimension: Dimension, size: int) -> list[Shape]:
+    return [
+        tuple(size if (at, axis) in dimension else n for axis, n in enumerate(shape))
+        for at, shape in enumerate(shapes)
+    ]
+
+
+def is_resizable(argument: Argument) -> bool:
+    """A module keeps the sizes of its parameters in attributes, where we cannot change them."""
+    return argument.role is not Role.FIXED and not argument.is_state
+
+
+def integers_in(case: Case) -> dict[Integer, int]:
+    """The integer scalars, and the integers in tuples and lists such as a normalized_shape."""
+    found: dict[Integer, int] = {}
+    for scalar in case.scalars:
+        is_sequence = isinstance(scalar.value, tuple | list)
+        items = enumerate(scalar.value) if is_sequence else [(None, scalar.value)]
+        if scalar.choices is None:
+            found |= {(scalar.name, index): x for index, x in items if type(x) is int}
+    return found
+
+
+def with_integers(case: Case, values: Mapping[Integer, int]) -> Case:
+    scalars: dict[str, Any] = {}
+    for (name, index), value in values.items():
+        if index is None:
+            scalars[name] = value
+        else:
+            items = list(old := scalars.get(name, case.scalar_values[name]))
+            items[index] = value
+            scalars[name] = items if isinstance(old, list) else tuple(items)
+    return case.with_scalars(scalars) if scalars else case
+
+
+@dataclass(frozen=True, eq=False)
+class Resizer:
+    case: Case
+    positions: Mapping[int, Positions] = field(default_factory=dict)  # by argument
+    followers: Mapping[Integer, Extent] = field(default_factory=dict)  # scalars that are sizes
+
+    def following(self, followers: Mapping[Integer, Extent]) -> "Resizer":
+        return dataclasses.replace(self, followers={**self.followers, **followers})
+
+    def accepts(self, shapes: Sequence[Shape]) -> bool:
+        """Whether the shapes are valid: an operator's rules say, or else the reference."""
+        case = self._sized(shapes)
+        if self.case.is_valid is None and (self.case.search.vary or self.positions):
+            return self.drawn(shapes, np.random.default_rng(0)) is not None
+        stand_ins = [
+            x.values
+            if not is_resizable(x)
+            else np.broadcast_to(x.dtype.type(bool(x.format)), shape)
+            for x, shape in zip(case.arguments, shapes, strict=True)
+        ]  # 1.0, or the index 0
+        if case.is_valid:
+            return case.is_valid(stand_ins, case.scalar_values, False)
+        return Oracle(case).on(stand_ins) is not None
+
+    def means(self, dimension: Dimension, size: int, shapes: Sequence[Shape] = ()) -> bool:
+        """False for a size of 1 that the reference only broadcasts, taking neither 2 nor 3."""
+        if size != 1 or self.case.search.axis_names or self.case.is_valid:
+            return True
+        shapes = shapes or shapes_of(self.case)
+        return any(self.accepts(resized(shapes, dimension, n)) for n in (2, 3))
+
+    def drawn(
+        self, shapes: Sequence[Shape], rng: np.random.Generator, *, same_sign: bool = False
+    ) -> tuple[Case, Arrays] | None:
+        """The call at these shapes, and the reference's answer. None if it is not valid."""
+        arrays: list[Any] = [self._array(at, shapes, rng, same_sign) for at in range(len(shapes))]
+        if any(x is None for x in arrays):
+            return None
+        for candidate in self._folded(arrays, shapes):
+            case = self._sized(shapes).with_inputs(candidate)
+            if (outputs := answers(case)) is not None:
+                return case, outputs
+        return None
+
+    def cropped(self, dimension: Dimension, kept: slice) -> Case | None:
+        """The call with a part of one dimension. Only positions that no longer fit are changed."""
+        shapes = resized(shapes_of(self.case), dimension, kept.stop - kept.start)
+        arguments = []
+        for at, argument in enumerate(self.case.arguments):
+            axes = range(argument.values.ndim)
+            index: Any = (*(kept if (at, axis) in dimension else slice(None) for axis in axes), ...)
+            values: Any = argument.values[index].copy()
+            if (positions := self.positions.get(at)) and not positions.holds(
+                argument, values, shapes
+            ):
+                values = positions.drawn(argument, shapes[at], shapes, np.random.default_rng(0))
+            if values is None:
+                return None
+            # It keeps its strides, which may be why it fails.
+            arguments.append(dataclasses.replace(argument, values=values))
+        case = dataclasses.replace(self._sized(shapes), arguments=tuple(arguments))
+        return case if answers(case) is not None else None
+
+    def _sized(self, shapes: Sequence[Shape]) -> Case:
+        sizes = {name: size_of_extent(shapes, extent) for name, extent in self.followers.items()}
+        return with_integers(self.case, sizes)
+
+    def _array(
+        self, at: int, shapes: Sequence[Shape], rng: np.random.Generator, same_sign: bool
+    ) -> NDArray | None:
+        argument, shape, pool = self.case.arguments[at], shapes[at], self._pools[at]
+        if not is_resizable(argument):
+            return argument.values
+        if at in self.positions:
+            return self.positions[at].drawn(argument, shape, shapes, rng)
+        if not argument.format or 1 < pool.size <= _FEW_VALUES < argument.values.size // 2:
+            return np.asarray(rng.choice(pool, shape)).astype(argument.dtype)
+        pool = pool[pool > 0] if same_sign and pool[-1] > 0 else pool
+        # Values between the given ones lie within any declared domain. They are also distinct,
+        # where ties would leave little of a gradient to check.
+        ranks = rng.random(math.prod(shape)) * (pool.size - 1)
+        return round_to(np.interp(ranks, np.arange(pool.size), pool), argument.dtype).reshape(shape)
+
+    @cached_property
+    def _pools(self) -> list[NDArray]:
+        """A sample of each argument's values. Floats are finite, distinct and in order."""
+        pools, rng = [], np.random.default_rng(0)
+        for x in self.case.inputs:
+            pool = x.ravel() if x.size <= _POOL else x.flat[rng.integers(0, x.size, _POOL)]
+            if is_floating(x.dtype):
+                pool = np.unique(widen(pool[np.isfinite(pool)]))
+            pools.append(pool if pool.size else np.ones(1, pool.dtype))
+        return pools
+
+    def _folded(self, arrays: list[NDArray], shapes: Sequence[Shape]) -> Iterator[list[NDArray]]:
+        """Integers of unknown meaning may be indices into an axis that has become shorter."""
+        yield arrays
+        unknown = [
+            at
+            for at, x in enumerate(self.case.arguments)
+            if x.dtype.kind in "iu" and is_resizable(x) and at not in self.positions
+        ]
+        shortest = min((n for shape in shapes for n in shape if n > 1), default=1)
+        for bound in (min(shortest, _INT8_MAX), 1) if unknown else ():
+            yield [np.asarray(x % bound) if at in unknown else x for at, x in enumerate(arrays)]

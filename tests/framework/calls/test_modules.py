@@ -1,0 +1,112 @@
+"""A torch module as the kernel, the reference or both."""
+
+import copy
+import math
+
+import pytest
+from support.cases import failure_of
+
+import optest
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+X = torch.randn(6, 8, generator=torch.Generator().manual_seed(0))
+
+
+class Affine(nn.Module):
+    def __init__(self, formula=lambda x, w, b: x * w + b, names=("weight", "bias")):
+        super().__init__()
+        self.formula, self.names, self.extension = formula, names, math  # no deepcopy takes this
+        for name, fill in zip(names, (torch.ones, torch.zeros), strict=True):
+            setattr(self, name, nn.Parameter(fill(8)))
+
+    def forward(self, x):
+        return self.formula(x, *(getattr(self, name) for name in self.names))
+
+
+class Tracking(nn.Module):
+    """Keeps a running mean, in a buffer that it replaces."""
+
+    def __init__(self, momentum):
+        super().__init__()
+        self.momentum = momentum
+        self.register_buffer("mean", torch.zeros(8))
+
+    def forward(self, x):
+        self.mean = (1 - self.momentum) * self.mean + self.momentum * x.mean(0)
+        return 2 * x
+
+
+def test_two_modules_share_the_kernels_values():
+    assert optest.check(nn.Linear(8, 3), nn.Linear(8, 3), X).notes == ()
+
+
+@pytest.mark.parametrize(
+    ("formula", "name"), [(lambda x, w, b: x + b, "weight"), (lambda x, w, b: x * w, "bias")]
+)
+def test_a_dropped_parameter_is_caught_at_its_initial_value(formula, name):
+    assert f"module.{name}" in failure_of(optest.check, Affine(formula), Affine(), X)
+
+
+def test_parameters_of_other_names_are_paired_by_order():
+    result = optest.check(Affine(names=("gamma", "beta")), Affine(), X)
+    assert "paired by order: gamma with weight, beta with bias" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reference", "why"),
+    [
+        (Affine(), lambda x: x, "only one side is a module"),
+        (lambda x: x + 0, Affine(), "only one side is a module"),
+        (nn.Identity(), Affine(), "cannot be paired"),
+    ],
+)
+def test_unpaired_parameters_stay_constants_and_the_result_says_so(kernel, reference, why):
+    assert why in str(optest.check(kernel, reference, X))
+
+
+def test_the_gradients_of_parameters_are_checked():
+    optest.check_grad(optest.autograd(Affine()), Affine(), X)
+    cut = Affine(lambda x, w, b: x * w.detach() + b)
+    text = failure_of(optest.check_grad, optest.autograd(cut), Affine(), X)
+    assert text.startswith("gradient of module.weight")
+
+
+def test_an_update_of_a_buffer_is_checked():
+    optest.check(Tracking(0.25), Tracking(0.25), X)
+    for wrong in Tracking(0.5), Tracking(0):
+        text = failure_of(optest.check, wrong, Tracking(0.25), X)
+        assert text.startswith("module.mean, as updated")
+
+
+def test_the_users_modules_come_back_unchanged():
+    kernel, reference = nn.BatchNorm1d(8), nn.BatchNorm1d(8)
+    before = copy.deepcopy(kernel.state_dict())
+    optest.check(kernel, reference, X, domain=(-9, 9), budget=0.5)
+    optest.check_grad(optest.autograd(kernel), reference, X, domain=(-9, 9), budget=0.2)
+    optest.check(kernel, lambda x: (x - x.mean(0)) / (x.var(0, False) + 1e-5).sqrt(), X, budget=0.1)
+    for module in kernel, reference:
+        torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
+        assert module.weight.grad is None
+
+
+def test_a_mask_in_a_buffer_is_not_probed():
+    class Masked(nn.Module):
+        def __init__(self, fused):
+            super().__init__()
+            self.fused = fused
+            self.register_buffer("mask", torch.ones(6, 8).tril())
+
+        def forward(self, x):
+            return x.tril() if self.fused else x.where(self.mask > 0, 0)
+
+    optest.check(Masked(True), Masked(False), X)
+
+
+def test_the_batch_varies_around_a_modules_own_sizes():
+    def first_axis_as_rows(x, w, b):
+        return (x.flatten(1)[:, :8] * w + b).reshape(-1, *[1] * (x.ndim - 2), 8).expand(x.shape)
+
+    optest.check(Affine(), Affine(), X, vary=True)
+    text = failure_of(optest.check, Affine(first_axis_as_rows), Affine(), X, vary=True)
+    assert "probe 'shapes': input 0 (2, 3, 8)" in text

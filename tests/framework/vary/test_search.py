@@ -1,0 +1,216 @@
+"""Which calls `vary` makes, which it must not, and what it says of a failure."""
+
+import numpy as np
+import pytest
+from support.cases import failure_of
+from support.maths import normal
+
+import optest
+from optest.probes.variation import shapes
+
+A, B = normal(16, 16), normal(16, 16, seed=1)
+
+
+def calls_of(reference, *inputs, **keywords):
+    """The shapes of the arrays, and the scalars, in every call that a right kernel gets."""
+    calls = []
+
+    def kernel(*arguments):
+        calls.append(tuple(getattr(x, "shape", x) for x in arguments))
+        return reference(*arguments)
+
+    optest.check(kernel, reference, *inputs, **{"vary": True} | keywords)
+    return list(dict.fromkeys(calls))
+
+
+def test_axes_that_are_equal_by_chance_move_apart():
+    sizes = [(*a, b[1]) for a, b in calls_of(np.matmul, A, B) if len(a) == len(b) == 2]
+    for axis in range(3):
+        assert {1, 3, 17, 256, 4097} <= {each[axis] for each in sizes if len(set(each)) > 1}
+
+
+def test_no_broadcast_is_tried_that_the_given_call_lacks():
+    assert all(x == y for x, y in calls_of(np.add, A, B))
+    assert all(x == y for x, y in calls_of(np.add, A[:1], B[:1]))
+    assert all(y == (1, x[-1]) for x, y in calls_of(np.add, A, B[:1]) if len(x) == 2)
+    assert all(y == (1, 1, 1) for x, y in calls_of(np.add, A, B[:1, :1, None]) if len(x) == 2)
+
+
+def test_a_table_is_never_shorter_than_what_slices_it():
+    calls = calls_of(lambda x, table: x * table[: len(x)], A[:6], B)
+    assert all(table[0] >= x[0] for x, table in calls if len(x) == 2)
+
+
+@pytest.mark.parametrize(
+    ("reference", "size", "holds"),
+    [
+        (lambda x, n: 2 * x, 16, lambda shape, n: shape[-1] == n),
+        (lambda x, n: x.sum(-1) / n, 16, lambda shape, n: shape[-1] == n),
+        (lambda x, n: 2 * x, 80, lambda shape, n: np.prod(shape) == n),
+        (lambda x, n: 2 * x, 128, lambda shape, n: n == 128),
+    ],
+    ids=["ignored", "used", "count", "block"],
+)
+def test_an_integer_that_may_be_a_size_stays_true(reference, size, holds):
+    calls = calls_of(reference, A[:5], size)
+    assert len({shape[-1] for shape, _ in calls}) > 5
+    assert all(holds(*call) for call in calls)
+
+
+def test_sizes_that_an_integer_could_each_be_stay_equal():
+    calls = calls_of(lambda x, rows, columns: 2 * x, A, 16, 16)
+    assert all(shape[-2:] == (rows, columns) for shape, rows, columns in calls)
+
+
+def test_an_integer_that_equals_the_batch_by_chance_is_varied():
+    assert ((2, 16), 3) in calls_of(lambda x, step: 2 * x[:, ::step], A[:2], 2)
+
+
+def test_an_array_that_the_reference_ignores_still_fits():
+    calls = calls_of(lambda x, saved: 2 * x, A[:5], B[0, :5])
+    assert len(calls) > 9
+    assert all(saved == x[:-1] for x, saved in calls)
+
+
+def test_indices_stay_valid_and_repeat_only_if_the_given_ones_do():
+    seen = []
+
+    def gather(table, at):
+        return table[at]
+
+    def kernel(table, at):
+        assert 0 <= at.min() <= at.max() < len(table)  # NumPy's negative indices are no promise
+        assert len(np.unique(at)) == at.size
+        seen.extend(at.flat if len(table) == 16 else ())
+        return table[at]
+
+    result = optest.check(kernel, gather, A[:, :5], np.array([9, 2, 6]), vary=True)
+    assert result.refused == ()
+    assert {0, 15} <= set(seen)
+
+
+def test_a_kernel_that_raises_has_refused_unless_the_call_was_declared():
+    def kernel(a, b):
+        assert a.shape[-1] % 16 == 0
+        return a @ b
+
+    assert optest.check(kernel, np.matmul, A, B, vary=True).refused == ("shapes",)
+    text = failure_of(optest.check, kernel, np.matmul, A, B, shapes="m k, k n")
+    assert "the kernel raised AssertionError" in text
+    sizes = {"k": range(16, 2**60, 16)}
+    assert optest.check(kernel, np.matmul, A, B, shapes="m k, k n", sizes=sizes).refused == ()
+
+
+def test_a_number_in_shapes_is_fixed_and_leading_axes_need_no_names():
+    calls = calls_of(np.multiply, normal(2, 3, 16), B[0], shapes="... 16, 16")
+    assert {x[-1] for x, _ in calls} == {16}
+    assert all(len({x[axis] for x, _ in calls}) > 5 for axis in (0, 1))
+
+
+def test_a_kernel_of_one_width_still_gets_many_rows():
+    def kernel(x):
+        assert x.shape[1:] == (16,)
+        return np.where(np.arange(len(x))[:, None] < 4096, 2 * x, 0)
+
+    assert "(4097, 16)" in failure_of(optest.check, kernel, lambda x: 2 * x, A, vary=True)
+
+
+def test_only_what_is_named_varies():
+    def reference(x, gain):
+        return gain * x
+
+    assert {gain for _, gain in calls_of(reference, A, 2.0, vary="shapes")} == {2.0}
+    assert {shape for shape, _ in calls_of(reference, A, 2.0, vary=["scalars"])} == {(16, 16)}
+
+
+def test_a_reference_that_would_take_too_long_is_not_called(monkeypatch):
+    work = [0.0]
+
+    def quadratic(x):
+        work[0] += len(x) ** 2 * 1e-8
+        return 2 * x
+
+    monkeypatch.setattr(shapes.time, "process_time", lambda: work[0])
+    assert max(shape[0] for (shape,) in calls_of(quadratic, A[0])) == 1025
+
+
+@pytest.mark.usefixtures("folder")
+@pytest.mark.parametrize(
+    ("is_wrong", "sentence"),
+    [
+        (lambda k: k % 16, "is not a multiple of 16"),
+        (lambda k: k > 16 and k % 16, "is over 16 and not a multiple of it"),
+        (lambda k: k > 200, "is over 200"),
+        (lambda k: k < 6, "is under 6"),
+        (lambda k: k == 1, "is 1"),
+        (lambda k: k & (k - 1), "is not a power of two"),
+    ],
+)
+def test_a_failure_is_shrunk_and_says_what_matters(is_wrong, sentence):
+    def kernel(a, b):
+        return a @ b + np.float32(bool(is_wrong(len(b))))
+
+    text = failure_of(optest.check, kernel, np.matmul, A, B, shapes="m k, k n")
+    assert [x.strip() for x in text.splitlines() if "Wrong when" in x] == [
+        f"Wrong when k {sentence}"
+    ]
+
+
+class TestLargeInputs:
+    x = normal(2048, 256)
+
+    def test_the_given_inputs_run_whole_and_the_probes_on_less(self):
+        sizes = []
+        result = optest.check(
+            lambda x: sizes.append(x.shape) or 2 * x, lambda x: 2 * x, self.x, vary=True
+        )
+        assert sizes.count(self.x.shape) == 1
+        assert "The probes ran on input 0 (128, 256)" in str(result)
+        assert "nan" in result.probes
+
+    def test_a_fault_at_the_given_size_alone_is_found(self):
+        def kernel(x):
+            return (2 + (x.shape == self.x.shape)) * x
+
+        assert "probe" not in failure_of(optest.check, kernel, lambda x: 2 * x, self.x, vary=True)
+
+    def test_a_kernel_of_one_shape_is_probed_at_that_shape(self):
+        def kernel(x):
+            assert x.shape == self.x.shape
+            return 2 * np.abs(x)
+
+        text = failure_of(
+            optest.check, kernel, lambda x: 2 * x, np.abs(self.x), vary=True, budget=2
+        )
+        assert "probe 'negative'" in text
+
+
+def test_the_option_varies_a_whole_run(pytester):
+    pytester.makepyfile(
+        """
+        import numpy as np, optest
+        def test_it():
+            optest.check(lambda x: x[:8].sum(), np.sum, np.arange(8.0))
+        """
+    )
+    pytester.runpytest().assert_outcomes(passed=1)
+    pytester.runpytest("--optest-vary").assert_outcomes(failed=1)
+
+
+@pytest.mark.usefixtures("scratch_registry")
+def test_a_registered_operator_has_the_same_search():
+    def reference(x, *, gain):
+        return gain * x
+
+    optest.register_op(
+        "gain", inputs=["X"], outputs=["Out"], attrs={"gain": 2.0}, reference=reference
+    )
+    optest.register_kernel("gain", dtypes=["float32"])(lambda x, *, gain: x + x)
+    call = "gain", "cpu_plain_float32", {"X": A}
+    assert optest.check_op(*call).varied == ("shapes",)
+    assert "probe 'scalars': gain=" in failure_of(optest.check_op, *call, vary=True)
+
+
+def test_axes_stay_equal_where_the_reference_merely_ignores_an_excess():
+    calls = calls_of(lambda x, y: x[: len(y)] * y[: len(x)], A, B)
+    assert all(x == y for x, y in calls)
