@@ -140,9 +140,10 @@ def _surroundings(array: Host) -> tuple[Host, int]:
         owner = base if isinstance(base, np.ndarray) else owner
         base = getattr(base, "base", None)
     (low, high), (floor, ceiling) = byte_bounds(array), byte_bounds(owner)
-    # The vector starts at an aligned address, so the array is as aligned on the device as here.
-    start = max(floor, low - _MARGIN)
-    before = max(0, low - start - -start % ALIGNMENT) // array.itemsize
+    before = max(0, min(low - floor, _MARGIN))
+    if before >= 2 * ALIGNMENT:  # start aligned, so the array is as aligned on the device as here
+        before -= (before - low) % ALIGNMENT
+    before //= array.itemsize
     # A kernel that takes a broadcast array for dense reads that much further.
     after = max(0, min(ceiling - high, _MARGIN + array.nbytes)) // array.itemsize
     start, stop = low - before * array.itemsize, high + after * array.itemsize
