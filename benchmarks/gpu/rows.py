@@ -18,7 +18,7 @@ from optest_kernels.core.kernel import Variant
 from . import workloads
 from .__main__ import FORMAT_VERSION
 
-_COPY_SHARE = 0.8  # the targets, as docs/cuda.md states them
+_COPY_SHARE = 0.8  # the targets, as docs/contributing/backends.md states them
 _NEAR_TORCH = 1.1
 _LOGIT_AGREEMENT = 0.02  # of the norm: both sides round every activation to float16
 
@@ -74,6 +74,7 @@ def resnet50(batch: int = 64) -> Iterator[Record]:
     images = images.half()
     planes, pixels = cupy.from_dlpack(images), images.to(memory_format=torch.channels_last)
 
+    ours(planes)  # the next call captures the graph, which is what gets checked and timed
     found, expected = torch.from_dlpack(ours(planes)).float(), theirs(pixels).float()
     if not (error := float((found - expected).norm() / expected.norm())) <= _LOGIT_AGREEMENT:
         raise RuntimeError(f"ResNet-50's logits differ from torch's by {error:.3g} of their norm")

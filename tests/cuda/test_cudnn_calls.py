@@ -5,187 +5,32 @@ the real library's; the functions that need a GPU are stood in for by torch, wri
 reference manual; our own CUDA kernels run in the emulator.
 """
 
-import ctypes
-import types
-
 import numpy as np
 import pytest
-from support.cudnn import DTYPES, read, tensor_of
+from support.cudnn import tensor_of
+from support.cudnn_on_host import StandIn, cudnn_functions
 
 import optest_kernels as ok
 from optest.emulator.place import EMULATED
 from optest_kernels.backends.cudnn import calls, library
-from optest_kernels.backends.cudnn.api import Constant
 from optest_kernels.core import dispatch, execution, registry
 from optest_kernels.core.call import prepare
 from optest_kernels.core.cases import draw
 from optest_kernels.core.dtypes import FLOAT16, FLOAT64, accumulator
 from optest_kernels.core.kernel import Variant
+from optest_kernels.ops.pool2d import cudnn as pool2d
 
-torch = pytest.importorskip("torch")
-F = torch.nn.functional
 if reason := library.missing() or EMULATED.missing():
     pytest.skip(reason, allow_module_level=True)
-
-WORKSPACE_BYTES = 48
-
-
-def view(pointer, dtype, shape, steps):
-    assert pointer % 16 == 0
-    memory = (ctypes.c_char * (int(np.prod(shape)) * dtype.itemsize)).from_address(pointer)
-    return np.ndarray(shape, dtype, memory, strides=[step * dtype.itemsize for step in steps])
-
-
-def tensor(descriptor, pointer):
-    return view(pointer, *tensor_of(descriptor))
-
-
-def filters(descriptor, pointer):
-    code, channels_last, k, c, h, w = read("GetFilter4dDescriptor", descriptor, 6)
-    steps = (c * h * w, 1, w * c, c) if channels_last else (c * h * w, h * w, w, 1)
-    return view(pointer, DTYPES[code], (k, c, h, w), steps)
-
-
-def wide(array):
-    return torch.tensor(array.astype(np.float64), requires_grad=True)
-
-
-def blend(target, result, alpha, beta):
-    kind = ctypes.c_double if target.dtype == FLOAT64 else ctypes.c_float
-    assert (kind.from_address(alpha).value, kind.from_address(beta).value) == (1, 0)
-    assert target.shape == result.shape
-    target[...] = result.detach().numpy()
-
-
-def pool(a, x):
-    mode, _, *sizes = read("GetPooling2dDescriptor", a.poolingDesc, 8)
-    window, padding, stride = sizes[:2], sizes[2:4], sizes[4:]
-    x = F.pad(x, [padding[1]] * 2 + [padding[0]] * 2, value=np.nan)
-    windows = x.unfold(2, window[0], stride[0]).unfold(3, window[1], stride[1]).flatten(-2)
-    if mode == Constant.POOLING_MAX_DETERMINISTIC:
-        return windows.nan_to_num(-np.inf).max(-1).values
-    inclusive = mode == Constant.POOLING_AVERAGE_COUNT_INCLUDE_PADDING
-    return windows.nan_to_num(0).mean(-1) if inclusive else windows.nanmean(-1)
-
-
-def convolve(a, x, w):
-    assert a.workSpace and a.workSpaceSizeInBytes == WORKSPACE_BYTES
-    sizes = read("GetConvolution2dDescriptor", a.convDesc, 8)
-    (groups,) = read("GetConvolutionGroupCount", a.convDesc, 1)
-    return F.conv2d(x, w, None, sizes[2:4], sizes[:2], sizes[4:6], groups)
-
-
-def gradients(a, y, *inputs):
-    return torch.autograd.grad(y, inputs, wide(tensor(a.dyDesc, a.dy)))
-
-
-def normalized(x, mean, variance, epsilon):
-    return (x - mean) / (variance + epsilon).sqrt()
-
-
-def moments(x):
-    return x.mean((0, 2, 3), keepdim=True), x.var((0, 2, 3), correction=0, keepdim=True)
-
-
-class StandIn:
-    def PoolingForward(a):
-        blend(tensor(a.yDesc, a.y), pool(a, wide(tensor(a.xDesc, a.x))), a.alpha, a.beta)
-
-    def PoolingBackward(a):
-        y = pool(a, x := wide(tensor(a.xDesc, a.x)))
-        if (
-            read("GetPooling2dDescriptor", a.poolingDesc, 8)[0]
-            == Constant.POOLING_MAX_DETERMINISTIC
-        ):
-            assert y.equal(wide(tensor(a.yDesc, a.y)))
-        blend(tensor(a.dxDesc, a.dx), *gradients(a, y, x), a.alpha, a.beta)
-
-    def SoftmaxForward(a):
-        blend(tensor(a.yDesc, a.y), wide(tensor(a.xDesc, a.x)).softmax(1), a.alpha, a.beta)
-
-    def SoftmaxBackward(a):
-        y, dy = wide(tensor(a.yDesc, a.y)), wide(tensor(a.dyDesc, a.dy))
-        blend(tensor(a.dxDesc, a.dx), y * (dy - (y * dy).sum(1, keepdim=True)), a.alpha, a.beta)
-
-    def ConvolutionForward(a):
-        assert a.algo == Constant.CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM
-        y = convolve(a, wide(tensor(a.xDesc, a.x)), wide(filters(a.wDesc, a.w)))
-        blend(tensor(a.yDesc, a.y), y, a.alpha, a.beta)
-
-    def ConvolutionBackwardData(a):
-        x = wide(np.zeros_like(dx := tensor(a.dxDesc, a.dx)))
-        blend(dx, *gradients(a, convolve(a, x, wide(filters(a.wDesc, a.w))), x), a.alpha, a.beta)
-
-    def ConvolutionBackwardFilter(a):
-        w = wide(np.zeros_like(dw := filters(a.dwDesc, a.dw)))
-        blend(dw, *gradients(a, convolve(a, wide(tensor(a.xDesc, a.x)), w), w), a.alpha, a.beta)
-
-    def GetConvolutionForwardWorkspaceSize(a):
-        ctypes.c_size_t.from_address(a.sizeInBytes).value = WORKSPACE_BYTES
-        is_preferred = a.algo == Constant.CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM
-        return Constant.STATUS_NOT_SUPPORTED * is_preferred
-
-    def GetConvolutionBackwardDataWorkspaceSize(a):
-        ctypes.c_size_t.from_address(a.sizeInBytes).value = WORKSPACE_BYTES
-
-    GetConvolutionBackwardFilterWorkspaceSize = GetConvolutionBackwardDataWorkspaceSize
-
-    def BatchNormalizationForwardInference(a):
-        pointers = (a.bnScale, a.bnBias, a.estimatedMean, a.estimatedVariance)
-        scale, bias, *given = (wide(tensor(a.bnScaleBiasMeanVarDesc, p)) for p in pointers)
-        y = normalized(wide(tensor(a.xDesc, a.x)), *given, a.epsilon) * scale + bias
-        blend(tensor(a.yDesc, a.y), y, a.alpha, a.beta)
-
-    def BatchNormalizationForwardTraining(a):
-        def channels(pointer):
-            return tensor(a.bnScaleBiasMeanVarDesc, pointer)
-
-        mean, variance = moments(x := wide(tensor(a.xDesc, a.x)))
-        y = normalized(x, mean, variance, a.epsilon) * wide(channels(a.bnScale))
-        blend(tensor(a.yDesc, a.y), y + wide(channels(a.bnBias)), a.alpha, a.beta)
-        count, factor = x[:, 0].numel(), a.exponentialAverageFactor
-        for pointer, value in {
-            a.resultRunningMean: mean,
-            a.resultRunningVariance: variance * count / (count - 1),
-        }.items():
-            channels(pointer)[...] = (
-                channels(pointer) * (1 - factor) + value.detach().numpy() * factor
-            )
-        channels(a.resultSaveMean)[...] = mean.detach()
-        channels(a.resultSaveInvVariance)[...] = (variance + a.epsilon).rsqrt().detach()
-
-    def BatchNormalizationBackward(a):
-        x, scale = wide(tensor(a.xDesc, a.x)), wide(tensor(a.dBnScaleBiasDesc, a.bnScale))
-        bias = torch.zeros_like(scale, requires_grad=True)
-        y = normalized(x, *moments(x), a.epsilon) * scale + bias
-        dx, *others = gradients(a, y, x, scale, bias)
-        blend(tensor(a.dxDesc, a.dx), dx, a.alphaDataDiff, a.betaDataDiff)
-        for pointer, value in zip((a.dBnScaleResult, a.dBnBiasResult), others, strict=True):
-            blend(tensor(a.dBnScaleBiasDesc, pointer), value, a.alphaParamDiff, a.betaParamDiff)
 
 
 @pytest.fixture(autouse=True)
 def stand_in(monkeypatch):
-    real, errors = library._function, []
-
-    def function(name):
-        def receive(*values):
-            try:
-                named = dict(zip(library.parameters(name), values, strict=True))
-                return getattr(StandIn, name)(types.SimpleNamespace(**named)) or 0
-            except Exception as error:  # ctypes would only print it
-                errors.append(error)
-                return 0
-
-        prototype = ctypes.CFUNCTYPE(ctypes.c_int, *library.parameters(name).values())
-        return prototype(receive) if hasattr(StandIn, name) else real(name)
-
-    monkeypatch.setattr(library, "_function", function)
-    monkeypatch.setattr(calls, "current_handle", lambda: None)
     monkeypatch.setattr(calls, "current_queue", lambda: (-1, 0))
-    yield
-    if errors:
-        raise errors[0]
+    monkeypatch.setattr(calls, "current_handle", lambda: None)
+    with cudnn_functions() as function:
+        monkeypatch.setattr(library, "_function", function)
+        yield
 
 
 def through_our_cudnn_code(op, inputs, attrs, grad_out=None, outs=None):
@@ -268,3 +113,33 @@ def test_a_residual_block_with_a_packed_filter_in_place():
     through_our_cudnn_code(op, inputs, attrs, outs=(residual,))
     assert_close([residual], expected)
     assert len(packed.layouts) == 1
+
+
+def assert_pools_as_plain(x, attrs):
+    op, attrs = registry.op("pool2d"), attrs | {"pooling_type": "max"}
+    (y,) = dispatch.run(op, [x], attrs, place="cuda_emulated")
+    seed = (np.random.default_rng(1).integers(1, 9, y.shape).astype(x.dtype),)  # exact sums
+    (dx,) = dispatch.run(op, [x], attrs, seed, place="cuda_emulated")
+    np.testing.assert_array_equal(*through_our_cudnn_code(op, [x], attrs), y)
+    np.testing.assert_array_equal(*through_our_cudnn_code(op, [x], attrs, seed), dx)
+
+
+@pytest.mark.parametrize("dtype", [FLOAT64, FLOAT16], ids=str)
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("attrs", [WINDOWS, {"ksize": 2, "strides": 3}], ids=["overlaps", "gaps"])
+def test_max_pooling_keeps_our_rules_for_nan_and_minus_infinity(attrs, layout, dtype):
+    choices = [np.nan, -np.inf, np.finfo(dtype).min, 1, 2]
+    x = np.random.default_rng(0).choice(choices, (2, 5, 7, 6), p=[0.06, 0.7, 0.14, 0.05, 0.05])
+    assert_pools_as_plain(x.astype(dtype), attrs | {"data_format": layout})
+
+
+def test_max_pooling_gives_cudnn_few_enough_outputs_at_a_time(monkeypatch):
+    real, outputs = StandIn.PoolingForward, []
+    monkeypatch.setattr(pool2d, "_MOST_MAXIMA", 40)
+    monkeypatch.setattr(
+        StandIn, "PoolingForward", lambda a: outputs.append(tensor_of(a.yDesc)[1]) or real(a)
+    )
+    assert_pools_as_plain(draw(np.random.default_rng(0), (5, 2, 4, 4), FLOAT64), {"ksize": 2})
+    assert outputs == 2 * [(2, 2, 3, 3), (2, 2, 3, 3), (1, 2, 3, 3)]
+    with pytest.raises(ok.UnsupportedError, match="one image has 45"):
+        assert_pools_as_plain(np.ones((1, 5, 4, 4)), {"ksize": 2})

@@ -12,7 +12,7 @@ import optest
 import optest_kernels as ok
 from optest.emulator import toolchain
 from optest.emulator.place import EMULATED
-from optest_kernels.backends.cuda import function, launch, nvrtc, place
+from optest_kernels.backends.cuda import launch, nvrtc, place
 from optest_kernels.backends.cuda.launch import Source, Struct
 from optest_kernels.backends.cuda.place import CUDA
 from optest_kernels.core import cuda_program, execution, registry
@@ -142,11 +142,6 @@ def test_sticky_errors_match_the_header():
     assert place.STICKY_ERRORS.keys() <= set(
         map(int, re.findall(r"CUDA_ERROR_\w+ += (\d+)", header))
     )
-
-
-def test_values_go_to_cupy_as_one_record():
-    record = function.by_value(b"abc")
-    assert (record.shape, record.dtype.itemsize, record.tobytes()) == ((1,), 3, b"abc")
 
 
 def foreign_array(address, size):

@@ -64,6 +64,17 @@ def test_calls_run_on_the_device_of_their_arrays(cupy):
     assert result.get() == 64
 
 
+def test_a_replayed_call_gives_the_bits_of_a_first_call(cupy):
+    rng, block = np.random.default_rng(0), {"data_format": "NHWC", "activation": "relu"}
+    filter = rng.standard_normal((16, 8, 3, 3), np.float32)
+    packed = ok.pack_filter(cupy.asarray(filter))
+    for _ in range(4):
+        x = rng.standard_normal((2, 9, 9, 8), np.float32)
+        first = ok.fused_conv2d(x, filter, place="cuda", use_cudnn=True, **block)
+        repeated = ok.fused_conv2d(cupy.asarray(x), packed, use_cudnn=True, **block)
+        np.testing.assert_array_equal(repeated.get(), first)
+
+
 def test_mixing_numpy_and_cupy_is_refused(cupy):
     with pytest.raises(TypeError, match="mix NumPy and device arrays"):
         ok.elementwise_add(cupy.ones(3), np.ones(3))

@@ -86,6 +86,16 @@ def test_16_bit_activations_stay_in_that_dtype_on_every_place(
     assert max(layer.share for layer in calls.check()) <= 1
 
 
+@pytest.mark.cuda
+def test_a_cuda_graph_gives_the_bits_of_separate_calls(load, tensors):
+    try:
+        graphed, eager = (load(tensors, place="cuda", cuda_graph=flag) for flag in (True, False))
+    except ok.UnsupportedError as missing:
+        pytest.skip(str(missing))
+    for x in images(4, 2, 3, 32, 32):
+        np.testing.assert_array_equal(graphed(x), eager(x))
+
+
 def test_a_returned_result_is_never_overwritten_even_across_threads(load, tensors):
     net, batch = load(tensors), images(6, 3, 32, 32)
     with ThreadPoolExecutor(3) as pool:

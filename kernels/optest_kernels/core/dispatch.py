@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from . import registry, shortcuts
+from . import cuda_replay, registry, shortcuts
 from .attributes import flag
 from .call import Call, prepare, spec_of
 from .dtypes import Array, Spec, is_floating
@@ -75,6 +75,9 @@ def run(
                 return results
         except UnsupportedError:
             pass  # it refuses this data; the full path falls back or raises
+    on_gpu = None if watch or key else cuda_replay.identify(choice, operands, out, attrs)
+    if on_gpu and (results := on_gpu.replay()):
+        return results
 
     call = prepare(op, inputs, attrs)
     seeds = None if grad_out is FORWARD else _validate_grad_out(call, grad_out)
@@ -88,6 +91,7 @@ def run(
         return deliver(_locate(op, every, None), tuple(every[i] for i in picks), outs)
     finish = watch(Invocation(call, inputs, seeds)) if watch else None
     candidates = _candidates(call, where, library, preferred)
+    launch = on_gpu.execute if on_gpu else execute
     # What a kernel calls in turn is its own business.
     with observed_by(None) if watch else contextlib.nullcontext():
         for variant in candidates:
@@ -95,7 +99,7 @@ def run(
                 kernel = _available_kernel(call, variant, where, seeds is not None)
                 if specs and picks:
                     kernel = narrowed(call, kernel, where, specs, picks)
-                arrays = execute(call, kernel, where, inputs, seeds, wanted, outs)
+                arrays = launch(call, kernel, where, inputs, seeds, wanted, outs)
                 break
             except UnsupportedError:
                 key = None  # the refusal may depend on the data

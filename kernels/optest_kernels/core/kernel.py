@@ -45,6 +45,7 @@ class Kernel:
     contract: Contract = field(default_factory=Contract)
     missing: Callable[[], str | None] | None = None  # why its library cannot be used here
     planned: bool = True
+    replayable: bool = False  # a GPU kernel that queues all its work through cuda_recording
     takes_out: bool = True
     takes_strided: bool = False  # a planned kernel that copes with any strides in its inputs
     takes_packed: bool = False  # gets a Packed input itself, not its array

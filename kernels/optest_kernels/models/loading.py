@@ -17,10 +17,12 @@ def load(
     dtype: Any = "float32",
     place: str | None = None,
     library: str | None = None,
+    cuda_graph: bool = True,
 ) -> Network:
     """A ResNet or VGG from a hub name, a safetensors file or a folder that holds one.
 
     `place` and `library` become the network's defaults; without them it uses the fastest here.
+    On a GPU, calls that repeat a shape replay a CUDA graph, unless `cuda_graph` is false.
     """
     dtype = as_dtype(dtype)
     if dtype not in (FLOAT32, FLOAT16, BFLOAT16):
@@ -31,9 +33,8 @@ def load(
         program = Program(weights, dtype, architecture.biases_before_norms)
         architecture.build(program)
         weights.require_all_taken(architecture.name)
-    return Network(
-        architecture.name, dtype, program.steps, architecture.smallest_image, place, library
-    )
+    name, smallest_image = architecture.name, architecture.smallest_image
+    return Network(name, dtype, program.steps, smallest_image, place, library, cuda_graph)
 
 
 def _recognise(weights: Weights) -> ResNet | Vgg:

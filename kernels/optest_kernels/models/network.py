@@ -2,12 +2,14 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..backends.alignment import aligned_empty
+from ..backends.cuda import graph
 from ..core import dispatch, registry
 from ..core.call import prepare
 from ..core.dtypes import FLOAT16, FLOAT32, Array, DType, Shape, Spec, is_floating
@@ -18,6 +20,7 @@ from ..core.place import Place
 from .program import CHANNELS, INPUT, Step
 
 _FASTEST = {"fused_conv2d": ("cudnn",)}  # elsewhere our plain kernels are the fastest
+_CAPTURABLE = (None, "plain", "cudnn")  # a user's kernel may do work that a graph would not repeat
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,16 @@ class _BoundStep:
     operands: tuple[Any, ...]
     attrs: Mapping[str, Any]
     out: Array
+
+
+@dataclass(frozen=True)
+class _Workspace:
+    """The calls for one shape of images, on buffers that stay where they are."""
+
+    entry: Array
+    steps: Sequence[_BoundStep]
+    # By library. None once the steps have run, which they must do before they can be captured.
+    graphs: dict[str | None, graph.Graph | None] = field(default_factory=dict)
 
 
 class Network:
@@ -39,10 +52,11 @@ class Network:
         smallest_image: int,
         place: str | None,
         library: str | None,
+        cuda_graph: bool = True,
     ) -> None:
         self.name, self.dtype = name, dtype
         self._steps, self._smallest_image = steps, smallest_image
-        self._place, self._library = place, library
+        self._place, self._library, self._cuda_graph = place, library, cuda_graph
         self._constants: dict[tuple[str, int, int], Any] = {}  # copies on other places
         self._workspace = threading.local()  # for the latest shape and place
 
@@ -64,18 +78,27 @@ class Network:
             return self._run(images, where, library)
 
     def _run(self, images: Array, where: Place, library: str | None) -> Array:
-        first, steps = self._bound(images.shape, where)
-        self._to_nhwc(images, first, where)
-        for step in steps:
-            dispatch.run(
-                step.op,
-                step.operands,
-                step.attrs,
-                out=step.out,
-                place=where.name,
-                preferred=(library,) if library else _FASTEST.get(step.op.name, ()),
-            )
-        return steps[-1].out[:, 0, 0].copy()
+        workspace = self._bound(images.shape, where)
+        self._to_nhwc(images, workspace.entry, where)
+        run_steps, graphs = partial(_run_steps, workspace.steps, where, library), workspace.graphs
+        if not (images.size and self._suits_a_graph(where, library)):
+            run_steps()
+        elif library not in graphs:
+            run_steps()
+            graphs[library] = None
+        else:
+            captured = graphs[library] = graphs[library] or graph.Graph(run_steps)
+            captured.launch()
+        return workspace.steps[-1].out[:, 0, 0].copy()
+
+    def _suits_a_graph(self, where: Place, library: str | None) -> bool:
+        return (
+            self._cuda_graph
+            and where.name == "cuda"
+            and library in _CAPTURABLE
+            and dispatch.observer.get() is None  # a trace must see each call
+            and not graph.is_capturing()
+        )
 
     def _validate(self, images: Array) -> Place | None:
         home = None if isinstance(images, np.ndarray) else registry.place_of(images)
@@ -113,17 +136,17 @@ class Network:
         attrs = {"permuted_dims": (0, 2, 3, 1), "dtype": self.dtype}
         dispatch.run(permute, [images], attrs, out=out, place=where.name)
 
-    def _bound(self, shape: Shape, where: Place) -> tuple[Array, list[_BoundStep]]:
+    def _bound(self, shape: Shape, where: Place) -> _Workspace:
         """The input buffer and the calls, with every activation a view of a few shared buffers."""
         latest: dict[Any, Any] = vars(self._workspace).setdefault("latest", {})
         key = (shape, where.name, where.current_queue())  # two streams must not share buffers
         if key not in latest:
             latest.clear()  # frees the old buffers before the new ones are made
             latest[key] = self._bind(shape, where)
-        bound: tuple[Array, list[_BoundStep]] = latest[key]
+        bound: _Workspace = latest[key]
         return bound
 
-    def _bind(self, shape: Shape, where: Place) -> tuple[Array, list[_BoundStep]]:
+    def _bind(self, shape: Shape, where: Place) -> _Workspace:
         entry = Spec((shape[0], *shape[2:], shape[1]), self.dtype)
         specs = self._result_specs(entry)
         sizes = {INPUT: entry.size}
@@ -141,7 +164,7 @@ class Network:
                 live[step.target] = buffers[step.target][: spec.size].reshape(spec.shape)
             attrs = step.attrs(operands[0].shape)
             bound.append(_BoundStep(registry.op(step.op), operands, attrs, live[step.target]))
-        return first, bound
+        return _Workspace(first, bound)
 
     def _result_specs(self, entry: Spec) -> list[Spec]:
         """A dry run on arrays that take no memory."""
@@ -169,6 +192,18 @@ class Network:
             where.synchronize()  # the upload is only queued, and other streams will read it
             self._constants[key] = sent
         return self._constants[key]
+
+
+def _run_steps(steps: Sequence[_BoundStep], where: Place, library: str | None) -> None:
+    for step in steps:
+        dispatch.run(
+            step.op,
+            step.operands,
+            step.attrs,
+            out=step.out,
+            place=where.name,
+            preferred=(library,) if library else _FASTEST.get(step.op.name, ()),
+        )
 
 
 def choose_place(place: str | None, library: str | None) -> Place:

@@ -1,20 +1,20 @@
-"""A kernel compiled for one GPU, and launched through CuPy."""
+"""A kernel compiled for one GPU, and launched through CuPy's binding of the driver."""
 
+import ctypes
 import dataclasses
 from collections.abc import Sequence
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from ...core import cuda_recording
 from ...core.cuda_launch import Launch
 from ...core.cuda_program import Program
 from ...core.cuda_signature import Argument
 from . import nvrtc
 
 
-class DeviceFunction:  # pragma: needs a device
+class DeviceFunction:
     def __init__(self, program: Program, kernel: str, architecture: str) -> None:
         import cupy
 
@@ -34,15 +34,30 @@ class DeviceFunction:  # pragma: needs a device
         if launch.opted_shared_bytes > self._opted_shared_bytes:
             self._kernel.max_dynamic_shared_size_bytes = launch.opted_shared_bytes
             self._opted_shared_bytes = launch.opted_shared_bytes
-        values = tuple([by_value(each) if type(each) is bytes else each for each in arguments])
-        self._kernel(launch.grid, launch.block, values, shared_mem=launch.shared_bytes)
+        queue_launch(self._kernel.kernel.ptr, launch, arguments)
 
 
-def by_value(data: bytes) -> Any:
-    """What makes CuPy pass these bytes as they are: a structured array of one element."""
-    return np.frombuffer(data, _record_of(len(data)))
+def queue_launch(function: int, launch: Launch, arguments: Sequence[Argument]) -> None:
+    """Call cuLaunchKernel, which takes an array of the arguments' addresses and copies them."""
+    from cupy import cuda
 
-
-@cache
-def _record_of(size: int) -> np.dtype[Any]:
-    return np.dtype([("bytes", np.uint8, size)])
+    cuda.Device().use()  # a thread that has only used pooled memory has no context yet
+    values: list[Any] = [
+        ctypes.create_string_buffer(each)
+        if type(each) is bytes
+        else cuda_recording.pointer(each.data.ptr)
+        for each in arguments
+    ]
+    table = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+    step = partial(
+        cuda.driver.launchKernel,
+        function,
+        *launch.grid,
+        *launch.block,
+        launch.shared_bytes,
+        cuda.get_current_stream().ptr,
+        ctypes.addressof(table),
+        0,  # no extra options
+    )
+    vars(step)["buffers"] = values, table  # the step has only their addresses, so keep them alive
+    cuda_recording.queue(step)

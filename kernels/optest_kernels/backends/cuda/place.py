@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core import cuda_recording
 from ...core.cuda_launch import Function, LaunchingPlace
 from ...core.cuda_program import Program
 from ...core.dtypes import BFLOAT16, FLOAT16, FLOATS, Array, DType, Shape
@@ -76,7 +77,7 @@ class CudaPlace(LaunchingPlace):
     def function(self, program: Program, kernel: str) -> Function:
         if reason := _not_installed():
             raise UnsupportedError(reason)
-        return _function(program, kernel, _device())  # pragma: needs a device
+        return _function(program, kernel, _device())
 
     def describe(self) -> str:  # pragma: needs a device
         name = _cupy().cuda.runtime.getDeviceProperties(_device())["name"].decode()
@@ -88,27 +89,30 @@ class CudaPlace(LaunchingPlace):
     def use_device(self, index: int) -> None:  # pragma: needs a device
         _cupy().cuda.Device(index).use()
 
-    def multiprocessors(self) -> int:  # pragma: needs a device
+    def multiprocessors(self) -> int:
         return _multiprocessors(_device())
 
-    def synchronize(self) -> None:  # pragma: needs a device
+    def synchronize(self) -> None:
         _cupy().cuda.runtime.deviceSynchronize()
 
-    def activate(
-        self, arrays: Sequence[Array]
-    ) -> AbstractContextManager[Any]:  # pragma: needs a device
+    def activate(self, arrays: Sequence[Array]) -> AbstractContextManager[Any]:
         # An empty array holds no memory, so it is at home on any device.
         devices = [array.device.id for array in arrays if array.size] or [_device()]
         device: AbstractContextManager[Any] = _cupy().cuda.Device(single_device(devices))
         return device
 
-    def current_queue(self) -> tuple[int, int]:  # pragma: needs a device
-        return _device(), int(_cupy().cuda.get_current_stream().ptr)
+    def current_queue(self) -> tuple[int, int]:
+        cuda = _cupy().cuda
+        device = cuda.runtime.getDevice()
+        return device, cuda.get_current_stream(device).ptr
 
-    def to_device(self, array: np.ndarray[Any, Any]) -> Array:  # pragma: needs a device
-        return _cupy().asarray(_bits(np.asarray(array, order="C"))).view(array.dtype)
+    def to_device(self, array: np.ndarray[Any, Any]) -> Array:
+        sent = _cupy().asarray(_bits(np.asarray(array, order="C"))).view(array.dtype)
+        # A kernel's upload depends on its plan alone, unless `to_host` has shown it some data.
+        return cuda_recording.constant(sent)
 
-    def to_host(self, array: Array) -> np.ndarray[Any, Any]:  # pragma: needs a device
+    def to_host(self, array: Array) -> np.ndarray[Any, Any]:
+        cuda_recording.unrepeatable()
         host: np.ndarray[Any, Any] = _bits(array).get().view(array.dtype)
         return host
 
@@ -119,13 +123,16 @@ class CudaPlace(LaunchingPlace):
         strides = tuple(step * memory.itemsize for step in steps)
         return _cupy().ndarray(shape, memory.dtype, start, strides)
 
-    def empty(self, shape: Shape, dtype: DType) -> Array:  # pragma: needs a device
-        return _cupy().empty(shape, dtype)
+    def empty(self, shape: Shape, dtype: DType) -> Array:
+        return cuda_recording.allocated(_cupy().empty(shape, dtype))
 
-    def clear(self, array: Array) -> None:  # pragma: needs a device
-        array.data.memset_async(0, array.nbytes)
+    def clear(self, array: Array) -> None:
+        fill, (_, stream) = _cupy().cuda.runtime.memsetAsync, self.current_queue()
+        start, size = cuda_recording.pointer(array.data.ptr), array.nbytes
+        if size:
+            cuda_recording.queue(lambda: fill(start.value, 0, size, stream))
 
-    def is_dense(self, array: Array) -> bool:  # pragma: needs a device
+    def is_dense(self, array: Array) -> bool:
         if array.data.ptr % array.itemsize:  # even CuPy's copy would fault, and poison the context
             raise ValueError(f"a CuPy array of {array.dtype} is not aligned to its elements")
         return bool(array.flags.c_contiguous)
@@ -135,14 +142,23 @@ class CudaPlace(LaunchingPlace):
         starts, ends = zip(*map(_cupy().byte_bounds, (first, second)), strict=True)
         return bool(max(starts) < min(ends))
 
-    def address(self, array: Array) -> int:  # pragma: needs a device
+    def address(self, array: Array) -> int:
         return int(array.data.ptr)
 
-    def copy(self, source: Array, target: Array) -> None:  # pragma: needs a device
-        _cupy().copyto(_bits(target), _bits(source))
+    def copy(self, source: Array, target: Array) -> None:
+        alike = (source.shape, source.dtype) == (target.shape, target.dtype)
+        dense = source.size and source.flags.c_contiguous and target.flags.c_contiguous
+        if not (alike and dense) or self.overlap(source, target):
+            cuda_recording.unrepeatable()
+            _cupy().copyto(_bits(target), _bits(source))
+            return
+        runtime, (_, stream) = _cupy().cuda.runtime, self.current_queue()
+        to, from_ = (cuda_recording.pointer(array.data.ptr) for array in (target, source))
+        how = source.nbytes, runtime.memcpyDefault, stream
+        cuda_recording.queue(lambda: runtime.memcpyAsync(to.value, from_.value, *how))
 
 
-def _bits(array: Array) -> Array:  # pragma: needs a device
+def _bits(array: Array) -> Array:
     """Floats as integers: CuPy's kernels flush subnormals, and some know no bfloat16."""
     return array.view(f"u{array.itemsize}") if array.dtype in FLOATS else array
 
@@ -179,13 +195,13 @@ def _context_status() -> int:
 
 
 @cache
-def _cupy() -> Any:  # pragma: needs a device
+def _cupy() -> Any:
     import cupy
 
     return cupy
 
 
-def _device() -> int:  # pragma: needs a device
+def _device() -> int:
     return int(_cupy().cuda.runtime.getDevice())
 
 

@@ -15,9 +15,14 @@ def cuda_kernel(
 ) -> Callable[[registry.F], registry.F]:
     def register(function: registry.F) -> registry.F:
         for op in ops:
-            registry.kernel(op, place="cuda", dtypes=dtypes, backward=backward, contract=_CONTRACT)(
-                function
-            )
+            registry.kernel(
+                op,
+                place="cuda",
+                dtypes=dtypes,
+                backward=backward,
+                contract=_CONTRACT,
+                replayable=True,
+            )(function)
         return function
 
     return register

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ...core import registry
+from ...core import cuda_recording, registry
 from ...core.contract import Contract
 from ...core.cuda_launch import launching_place
 from ...core.dtypes import FLOAT64, FLOATS, Array
@@ -45,6 +45,7 @@ def cudnn_kernel(
                 contract=Contract.of(deterministic=True, compute_dtype=narrow),
                 missing=library.missing,
                 takes_packed=takes_packed,
+                replayable=True,
             )(function)
         return function
 
@@ -64,9 +65,9 @@ def run(name: str, data: Array, /, **arguments: Any) -> None:
             if place.address(value) % _ALIGNMENT:
                 value = staged[parameter] = place.empty(value.shape, value.dtype)
                 place.copy(given[parameter], value)
-            value = place.address(value)
+            value = cuda_recording.pointer(place.address(value))
         values.append(value)
-    library.call(name, *values)
+    cuda_recording.queue(library.bound(name, *values))
     for parameter, aligned in staged.items():
         if is_result(name, parameter):
             place.copy(aligned, given[parameter])
@@ -79,17 +80,14 @@ def query_size(name: str, *arguments: Any) -> int:
     return size.value
 
 
-def current_queue() -> tuple[int, int]:  # pragma: needs a device
-    """CuPy's current device and stream."""
-    import cupy
-
-    return cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream().ptr
+def current_queue() -> tuple[int, int]:
+    return registry.place("cuda").current_queue()
 
 
-def current_handle() -> Object:  # pragma: needs a device
+def current_handle() -> Object:
     device, stream = current_queue()
     handles: dict[int, Object] = vars(_per_thread).setdefault("handles", {})
     if device not in handles:
         handles[device] = Object("")
-    library.call("SetStream", handles[device], stream)
+    cuda_recording.queue(library.bound("SetStream", handles[device], stream))
     return handles[device]

@@ -5,7 +5,7 @@ import importlib.util
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from ...core.errors import UnsupportedError
 from ..cuda.nvrtc import INSTALL
@@ -62,9 +62,21 @@ def parameters(name: str) -> dict[str, Any]:
 
 
 def call(name: str, *arguments: Any) -> None:
-    status = _function(name)(*arguments)
-    if status == 0:
-        return
+    bound(name, *arguments)()
+
+
+def bound(name: str, *arguments: Any) -> Callable[[], None]:
+    """`call`, to be made later and often. It holds its arguments, so descriptors stay alive."""
+    function = _function(name)
+
+    def step() -> None:
+        if status := function(*arguments):
+            _raise(name, status)
+
+    return step
+
+
+def _raise(name: str, status: int) -> NoReturn:
     detail = ctypes.create_string_buffer(_MESSAGE_BYTES)
     library().cudnnGetLastErrorString(detail, _MESSAGE_BYTES)
     cause = f"{library().cudnnGetErrorString(status).decode()} {detail.value.decode()}".strip()

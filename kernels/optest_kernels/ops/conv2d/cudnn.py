@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...backends import cudnn
-from ...backends.cuda.launch import empty
+from ...backends.cuda.geometry import divisor, thread_each
+from ...backends.cuda.launch import Source, empty
 from ...backends.cudnn import ONE, ZERO, calls, cudnn_kernel
 from ...backends.cudnn.api import Constant
+from ...core import cuda_recording
 from ...core.cuda_launch import launching_place
-from ...core.dtypes import Array
+from ...core.dtypes import FLOATS, Array
 from ...core.errors import UnsupportedError
 from ...core.kernel import Packed
 from .op import CACHED_PLANS, ConvPlan
@@ -26,7 +28,7 @@ _ALGORITHMS = {
     "BackwardData": (Constant.CONVOLUTION_BWD_DATA_ALGO_1,),
     "BackwardFilter": (Constant.CONVOLUTION_BWD_FILTER_ALGO_1,),
 }
-_CHANNELS_LAST, _CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+_TRANSPOSE = Source(__file__, "cudnn_filter.cu").kernel("transpose", FLOATS)
 _BYTE = np.dtype(np.uint8)
 
 
@@ -94,22 +96,27 @@ def _needs_transposing(plan: ConvPlan) -> bool:
     return plan.channels_last and plan.window != (1, 1) and plan.in_channels > plan.groups
 
 
-def _transposed(filter: Array) -> Array:
-    view = filter.transpose(_CHANNELS_LAST)
-    dense = empty(filter, view.shape, filter.dtype)
-    launching_place(filter).copy(view, dense)
-    return dense
+def _transpose(source: Array, target: Array, rows: int, columns: int) -> Array:
+    sizes = (source.size, divisor(rows), divisor(columns))
+    _TRANSPOSE[source.dtype](*thread_each(source.size), source, target, *sizes)
+    return target
+
+
+def _channels_last(filter: Array) -> Array:
+    _, channels, height, width = filter.shape
+    return _transpose(filter, empty(filter, filter.size, filter.dtype), channels, height * width)
 
 
 def _laid_out(plan: ConvPlan, filter: Array | Packed) -> Array:
     if not isinstance(filter, Packed):
-        return _transposed(filter) if _needs_transposing(plan) else filter
+        return _channels_last(filter) if _needs_transposing(plan) else filter
     if not _needs_transposing(plan):
         return filter.array
-    key = ("cudnn", *calls.current_queue())  # another stream could not know that it is ready
-    if key not in filter.layouts:
-        filter.layouts[key] = _transposed(filter.array)
-    return filter.layouts[key]
+    if "cudnn" not in filter.layouts:
+        layout = _channels_last(filter.array)
+        launching_place(layout).synchronize()  # other streams will read it
+        filter.layouts["cudnn"] = layout
+    return cuda_recording.constant(filter.layouts["cudnn"])
 
 
 @cudnn_kernel("conv2d", takes_packed=True)
@@ -130,4 +137,4 @@ def backward(plan: ConvPlan, dy: Array, x: Array, filter: Array, dx: Array, dfil
     cudnn.run("ConvolutionBackwardData", x, wDesc=ws, w=w, dxDesc=xs, dx=dx, **seed, **for_data)
     cudnn.run("ConvolutionBackwardFilter", x, xDesc=xs, x=x, dwDesc=ws, dw=dw, **seed, **for_filter)
     if dw is not dfilter:
-        launching_place(x).copy(dw.transpose(_CHANNELS_FIRST), dfilter)
+        _transpose(dw, dfilter, plan.window[0] * plan.window[1], filter.shape[1])

@@ -1,19 +1,17 @@
 """matmul_v2 and mul on cuBLAS, through CuPy's bindings. Sums are float32 or better, never TF32."""
 
-import contextlib
+import ctypes
 import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ...backends.cuda.contraction import Contraction, Moves, axis
 from ...backends.cuda.geometry import CACHED_SHAPES, Axis, merged
 from ...backends.cuda.launch import address, clear, empty
 from ...backends.cuda.reduction import lines_of, sum_into
-from ...core import registry
+from ...core import cuda_recording, registry
 from ...core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, Array, accumulator
 from ...core.errors import UnsupportedError
 from .contractions import products
@@ -99,7 +97,7 @@ def as_gemm(product: Contraction) -> Gemm:
 
 
 @functools.cache
-def _missing() -> str | None:  # pragma: needs a device
+def _missing() -> str | None:
     try:
         from cupy_backends.cuda.libs import cublas  # noqa: F401
     except ImportError as error:
@@ -107,55 +105,49 @@ def _missing() -> str | None:  # pragma: needs a device
     return None
 
 
-@contextlib.contextmanager
-def _handle(cublas: Any) -> Iterator[int]:  # pragma: needs a device
-    """CuPy's handle for this device and thread, with our modes while it is borrowed."""
+def _run(gemm: Gemm, *arrays: Array) -> None:
     import cupy
-
-    handle = cupy.cuda.device.get_cublas_handle()
-    math_mode, pointer_mode = cublas.getMathMode(handle), cublas.getPointerMode(handle)
-    cublas.setMathMode(handle, _MATH_MODE)
-    cublas.setPointerMode(handle, cublas.CUBLAS_POINTER_MODE_HOST)
-    try:
-        yield handle
-    finally:
-        cublas.setMathMode(handle, math_mode)
-        cublas.setPointerMode(handle, pointer_mode)
-
-
-def _run(gemm: Gemm, *arrays: Array) -> None:  # pragma: needs a device
     from cupy_backends.cuda.libs import cublas  # each call takes CuPy's current stream
 
+    handle = cupy.cuda.device.get_cublas_handle()  # CuPy's, for this device and thread
     wide = accumulator(arrays[0].dtype)
-    one, zero = np.ones(1, wide), np.zeros(1, wide)
+    factor = ctypes.c_double if wide == FLOAT64 else ctypes.c_float
+    one, zero = factor(1), factor(0)
     compute = cublas.CUBLAS_COMPUTE_64F if wide == FLOAT64 else cublas.CUBLAS_COMPUTE_32F
+    matrices = gemm.left, gemm.right, gemm.result
+    turns = [cublas.CUBLAS_OP_T if each.transposed else cublas.CUBLAS_OP_N for each in matrices[:2]]
+    head = (handle, *turns, gemm.m, gemm.n, gemm.k)
+    tail = (gemm.batch, compute, cublas.CUBLAS_GEMM_DEFAULT)
+    left, right, result = (
+        (DATA_TYPES[arrays[each.operand].dtype], each.leading, each.batch_stride)
+        for each in matrices
+    )
 
-    def described(matrix: Matrix, offsets: list[int]) -> tuple[int, ...]:
+    def start(matrix: Matrix, offsets: list[int]) -> ctypes.c_void_p:
         array = arrays[matrix.operand]
-        pointer = address(array) + offsets[matrix.operand] * array.itemsize
-        return pointer, DATA_TYPES[array.dtype], matrix.leading, matrix.batch_stride
+        return cuda_recording.pointer(address(array) + offsets[matrix.operand] * array.itemsize)
 
-    with _handle(cublas) as handle:
-        for offsets in gemm.offsets():
-            cublas.gemmStridedBatchedEx(
-                handle,
-                cublas.CUBLAS_OP_T if gemm.left.transposed else cublas.CUBLAS_OP_N,
-                cublas.CUBLAS_OP_T if gemm.right.transposed else cublas.CUBLAS_OP_N,
-                *(gemm.m, gemm.n, gemm.k),
-                one.ctypes.data,
-                *described(gemm.left, offsets),
-                *described(gemm.right, offsets),
-                zero.ctypes.data,
-                *described(gemm.result, offsets),
-                gemm.batch,
-                compute,
-                cublas.CUBLAS_GEMM_DEFAULT,
-            )
+    starts = [[start(each, offsets) for each in matrices] for offsets in gemm.offsets()]
+
+    def step() -> None:
+        """Borrows the handle with our modes, and gives it back as it was."""
+        math_mode, pointer_mode = cublas.getMathMode(handle), cublas.getPointerMode(handle)
+        cublas.setMathMode(handle, _MATH_MODE)
+        cublas.setPointerMode(handle, cublas.CUBLAS_POINTER_MODE_HOST)
+        try:
+            for a, b, c in starts:
+                product = (ctypes.addressof(one), a.value, *left, b.value, *right)
+                cublas.gemmStridedBatchedEx(
+                    *head, *product, ctypes.addressof(zero), c.value, *result, *tail
+                )
+        finally:
+            cublas.setMathMode(handle, math_mode)
+            cublas.setPointerMode(handle, pointer_mode)
+
+    cuda_recording.queue(step)
 
 
-def _multiply(
-    product: Contraction, a: Array, b: Array, out: Array
-) -> None:  # pragma: needs a device
+def _multiply(product: Contraction, a: Array, b: Array, out: Array) -> None:
     if 0 in product.sizes:
         clear(out)
     elif (gemm := as_gemm(product)).parts == 1:
@@ -166,19 +158,22 @@ def _multiply(
         sum_into(out, parts, lines_of(parts.shape, (True, False)))
 
 
-_VARIANTS: dict[str, Any] = {"place": "cuda", "library": "cublas", "dtypes": FLOATS}
+_VARIANTS: dict[str, Any] = {
+    "place": "cuda",
+    "library": "cublas",
+    "dtypes": FLOATS,
+    "replayable": True,
+}
 
 
 @registry.kernel("matmul_v2", **_VARIANTS, missing=_missing)
 @registry.kernel("mul", **_VARIANTS, missing=_missing)
-def forward(plan: MatmulPlan, x: Array, y: Array, out: Array) -> None:  # pragma: needs a device
+def forward(plan: MatmulPlan, x: Array, y: Array, out: Array) -> None:
     _multiply(products(plan).out, x, y, out)
 
 
 @registry.kernel("matmul_v2", **_VARIANTS, missing=_missing, backward=True)
 @registry.kernel("mul", **_VARIANTS, missing=_missing, backward=True)
-def backward(  # pragma: needs a device
-    plan: MatmulPlan, dout: Array, x: Array, y: Array, dx: Array, dy: Array
-) -> None:
+def backward(plan: MatmulPlan, dout: Array, x: Array, y: Array, dx: Array, dy: Array) -> None:
     _multiply(products(plan).dx, dout, y, dx)
     _multiply(products(plan).dy, x, dout, dy)
