@@ -52,8 +52,8 @@ def _outlier_first(rng: np.random.Generator, dtype: DType) -> Array:
 def batch_norm() -> Iterator[Case]:
     tuned = {"momentum": 0.7, "epsilon": 0.01}
     yield Case("training", inputs(normal((3, 4, 5, 7), 2, 3), 4), tuned, probed=True)
-    yield Case("training_channels_last", inputs((3, 4, 5, 7), 7), _LAST)
-    yield Case("inference", inputs((3, 4, 5, 7), 4), _TEST | tuned)
+    yield Case("training_channels_last", inputs((3, 4, 5, 7), 7), _LAST, probed=True)
+    yield Case("inference", inputs((3, 4, 5, 7), 4), _TEST | tuned, probed=True)
     yield Case("inference_channels_last", inputs((2, 3, 5, 11), 11), _TEST | _LAST, probed=True)
     yield Case("global_statistics", inputs((3, 4, 5), 4), {"use_global_stats": True})
     yield Case("matrix", inputs((37, 5), 5))

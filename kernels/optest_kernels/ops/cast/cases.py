@@ -39,7 +39,7 @@ def cast() -> Iterator[Case]:
             f"gradient_from_{target}", {"X": (3, 37)}, attrs, FLOATS, probed=target == FLOAT16
         )
     attrs = {"out_dtype": _UINT8, "saturate": True}
-    yield Case("pixels", {"X": (3, 37)}, attrs, (*FLOATS, INT32), grad=False, probed=True)
+    yield Case("pixels", {"X": (3, 37)}, attrs, grad=False, probed=True)
     for name, shape in ("scalar", ()), ("empty", (2, 0, 3)):
         yield Case(name, {"X": shape}, {"out_dtype": FLOAT32})
     for half in (FLOAT16, BFLOAT16):

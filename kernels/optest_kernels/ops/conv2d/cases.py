@@ -14,6 +14,8 @@ _UNEQUAL = {"strides": (2, 1), "paddings": (1, 2, 0, 3), "dilations": (1, 2)}
 GEOMETRIES: dict[str, tuple[Shape, Shape, dict[str, Any]]] = {
     "3x3": ((2, 5, 7, 6), (7, 5, 3, 3), {"paddings": 1}),
     "unequal": ((2, 3, 8, 7), (5, 3, 3, 2), _UNEQUAL),
+    # Uneven, but with as many windows as even padding gives, so that cuDNN takes it too.
+    "oblong": ((2, 3, 8, 7), (5, 3, 3, 2), {**_UNEQUAL, "paddings": (1, 0, 2, 2)}),
     "pointwise": ((2, 17, 3, 5), (33, 17, 1, 1), {}),
     "pointwise_strided": ((1, 16, 5, 6), (16, 16, 1, 1), {"strides": 2}),
     "pointwise_strided_tail": ((3, 3, 12, 20), (16, 3, 1, 1), {"strides": 2}),
@@ -32,7 +34,7 @@ GEOMETRIES: dict[str, tuple[Shape, Shape, dict[str, Any]]] = {
     "no_filters": ((2, 2, 3, 3), (0, 2, 2, 2), {}),
     "only_padding": ((1, 2, 0, 3), (2, 2, 1, 2), {"paddings": (1, 0)}),
 }
-_PROBED = ("3x3_nhwc", "unequal_nchw")
+_PROBED = ("3x3_nhwc", "oblong_nchw")
 
 
 def conv2d() -> Iterator[Case]:

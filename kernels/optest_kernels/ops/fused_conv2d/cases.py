@@ -35,9 +35,7 @@ def _blocks() -> Iterator[Case]:
         attrs, name = {"paddings": 1, "data_format": layout}, layout.lower()
         whole = _slots(x, filter, (19,), out)
         wide_bias = _slots(x, filter, normal((19,), dtype=FLOAT32), out)
-        yield Case(
-            f"all_steps_{name}", whole, {**attrs, "activation": "relu"}, probed=layout == "NHWC"
-        )
+        yield Case(f"all_steps_{name}", whole, {**attrs, "activation": "relu"}, probed=True)
         yield Case(f"relu6_{name}", whole, {**attrs, "activation": "relu6"})
         yield Case(f"residual_only_{name}", _slots(x, filter, None, out), attrs)
         yield Case(f"no_step_{name}", _slots(x, filter), attrs)

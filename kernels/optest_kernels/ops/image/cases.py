@@ -150,7 +150,7 @@ def crop_mirror_normalize() -> Iterator[Case]:
     )
     yield Case("floats", {"X": normal((9, 24, 3), 110, 40, FLOAT32)}, crop)
     yield Case("per_sample", _bytes(3, 9, 24, 3), each)
-    yield Case("per_sample_pixels", _bytes(3, 9, 24, 3), each | pixels)
+    yield Case("per_sample_pixels", _bytes(3, 9, 24, 3), each | pixels, probed=True)
     yield Case("channel_added", _bytes(3, 9, 24, 3), each | padded)
     yield Case("channel_added_pixels", _bytes(3, 9, 24, 3), each | padded | pixels)
     yield Case("padded", _bytes(3, 2, 14, 3), each | _PAD | padded)

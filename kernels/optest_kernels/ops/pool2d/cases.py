@@ -33,11 +33,13 @@ _GEOMETRIES: dict[str, tuple[Shape, dict[str, Any]]] = {
     "far_padding": ((1, 2, 3, 4), {"ksize": _FAR + 2, "strides": _FAR, "paddings": _FAR}),
     "empty_batch": ((0, 2, 4, 4), {"ksize": 2}),
     "no_channels": ((2, 0, 4, 4), {"ksize": 2}),
+    # Uneven, but with as many windows as even padding gives, so that cuDNN takes it too.
+    "oblong": ((1, 3, 6, 8), {**_UNEQUAL, "paddings": (1, 0, 2, 1)}),
 }
 # These take different paths in most kernels. The others run once as a maximum and once as an
 # average, in opposite layouts.
-_IN_EVERY_FORM = ("3x3", "2x2_wide", "unequal", "global", "adaptive")
-_PROBED = ("max_3x3_nchw", "avg_unequal_nhwc")
+_IN_EVERY_FORM = ("3x3", "2x2_wide", "unequal", "global", "adaptive", "oblong")
+_PROBED = ("max_3x3_nchw", "max_oblong_nhwc", "avg_oblong_nchw", "avg_oblong_nhwc")
 
 
 def pool2d() -> Iterator[Case]:

@@ -16,6 +16,7 @@ def scale() -> Iterator[Case]:
     yield Case("bias_after", {"X": (2, 3, 41)}, _FRACTIONS, FLOATS, probed=True)
     yield Case("bias_before", {"X": (2, 3, 41)}, _FRACTIONS | _BEFORE, FLOATS)
     yield Case("whole_after", {"X": (5, 13)}, _WHOLE)
+    yield Case("integers", {"X": (2, 3, 41)}, _WHOLE, (INT32, INT64), probed=True)
     yield Case("whole_before", {"X": (5, 13)}, _WHOLE | _BEFORE)
     yield Case("scalar", {"X": ()}, _WHOLE)
     yield Case("empty_batch", {"X": (0, 3)}, _WHOLE)
