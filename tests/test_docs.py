@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+import optest
+from optest.model.result import Result
+
 ROOT = Path(__file__).parents[1]
 PAGES = {
     str(page.relative_to(ROOT)): page
@@ -28,3 +31,8 @@ def test_links_lead_somewhere(name):
     prose = re.sub(r"```.*?```|`.*?`", "", PAGES[name].read_text("utf-8"), flags=re.S)
     links = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [link for link in links if not (PAGES[name].parent / link).exists()] == []
+
+
+def test_the_reference_page_lists_every_public_name_and_result_field():
+    listed = set(re.findall(r"`(\w+)", PAGES["docs/api.md"].read_text("utf-8")))
+    assert {*optest.__all__, *Result.__annotations__} <= listed

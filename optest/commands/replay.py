@@ -37,8 +37,8 @@ def run(options: argparse.Namespace) -> int:
     try:
         saved = _in_their_libraries(saved)
         again = _operator_check(saved, options) if saved.op else _function_check(saved, options)
-    except (AttributeError, LookupError, TypeError) as error:
-        raise ValueError(f"{options.file} does not suit this kernel: {error}") from None
+    except (AttributeError, ImportError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise ValueError(f"{options.file} cannot be replayed: {error}") from None
     try:
         with keeping.paused():
             result = again()
@@ -88,12 +88,7 @@ def _operator_check(saved: SavedCase, options: argparse.Namespace) -> Callable[[
     )
     keywords = dict(saved.keywords)
     tolerance = keywords.pop("tolerance", None)
-    try:
-        case = (checking.gradients_case if saved.backward else checking.outputs_case)(
-            call, **keywords
-        )
-    except UnsupportedError as refusal:
-        raise ValueError(f"the case cannot run here: {refusal}") from None
+    case = (checking.gradients_case if saved.backward else checking.outputs_case)(call, **keywords)
     case = dataclasses.replace(case, seed=saved.seed, tolerance=tolerance and HandSet(**tolerance))
     return partial(concluded, call, restored(case, **saved.settings))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.cases import failure_of
 
 import optest
 from optest import cli
@@ -46,12 +47,6 @@ def module(tmp_path, folder, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (path := tmp_path / "my kernels.py").write_text(MODULE)
     return load_source(str(path))
-
-
-def failure_of(check, *arguments, **keywords):
-    with pytest.raises(AssertionError) as caught:
-        check(*arguments, **keywords)
-    return str(caught.value)
 
 
 def command_in(text):
@@ -124,7 +119,7 @@ def test_a_case_of_a_lambda_asks_for_its_functions(folder, capsys):
     [
         ({"op": "absent"}, "unknown operator 'absent'.*--load"),
         ({"inputs": (X, X)}, "2 input.s. for X"),
-        ({"keywords": {"colour": 1}}, "does not suit.*colour"),
+        ({"keywords": {"colour": 1}}, "cannot be replayed.*colour"),
     ],
 )
 def test_a_case_that_no_longer_suits_is_refused(module, tmp_path, capsys, fields, message):
@@ -158,3 +153,105 @@ def test_an_attribute_that_is_not_data_is_never_pickled(module, folder):
 def test_saving_can_be_turned_off(module, monkeypatch):
     monkeypatch.setenv("OPTEST_FAILURES", "")
     assert not re.search("Shrunk|Replay|Saved", failure_of(check_gain))
+
+
+TREES = """
+import optest
+import LIBRARY as xp
+
+BROKEN = True
+
+def reference(xs, scale, *, shift):
+    assert type(xs[0]).__module__.startswith("LIBRARY"[:3])
+    return xs[0] * scale + xs[1][0] + shift
+
+def kernel(xs, scale, *, shift):
+    return reference([xs[0] * (1 + BROKEN), xs[1]], scale, shift=shift)
+"""
+
+
+@pytest.mark.parametrize(
+    ("library", "backward"), [("torch", False), ("torch", True), ("jax.numpy", False)]
+)
+def test_any_call_is_shrunk_saved_and_replayed_in_its_library(
+    tmp_path, folder, monkeypatch, library, backward
+):
+    xp = pytest.importorskip(library)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (path := tmp_path / "trees.py").write_text(TREES.replace("LIBRARY", library))
+    module, x = load_source(str(path)), xp.asarray(X.astype("float32"))
+    check, kernel = (
+        (optest.check_grad, optest.autograd(module.kernel))
+        if backward
+        else (optest.check, module.kernel)
+    )
+    inputs = [x, optest.Fixed(x[0])], 2.0
+    text = failure_of(check, kernel, module.reference, *inputs, kwargs={"shift": 1}, vary=True)
+    assert "Shrunk to input 0[0] (1, 1), input 0[1] (43,)" in text
+    assert cli.main(command_in(text)) == 1
+    module.BROKEN = False
+    assert cli.main(command_in(text)) == 0
+
+
+def test_a_module_is_replayed_with_the_parameters_that_it_had(tmp_path, folder, monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (path := tmp_path / "layers.py").write_text(
+        "import torch\n"
+        "class Unbiased(torch.nn.Linear):\n"
+        "    def forward(self, x): return x @ self.weight.T\n"
+        "kernel, reference = Unbiased(3, 2), torch.nn.Linear(3, 2)\n"
+    )
+    module = load_source(str(path))
+    failure_of(optest.check, module.kernel, module.reference, torch.ones(4, 3))
+    (saved,) = folder.glob("*.npz")
+    assert list(saved_case.load(saved).attrs["module state"]) == ["module.bias", "module.weight"]
+    for kernel, status in ("kernel", 1), ("reference", 0):
+        functions = ["--kernel", f"{path}:{kernel}", "--reference", f"{path}:reference"]
+        assert cli.main(["replay", str(saved), *functions]) == status
+
+
+@pytest.mark.parametrize("error", [KeyError, ValueError, TypeError, SystemExit, OSError])
+def test_a_replay_fails_whatever_the_kernel_raises(module, capsys, error):
+    command = command_in(failure_of(optest.check, module.forward, module.reference, X))
+
+    def raising(x):
+        raise error(0)
+
+    module.forward = raising
+    assert cli.main(command) == 1
+    assert f"FAILED: the kernel raised {error.__name__}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"inputs": ()},
+        {"keywords": {"slack": "much"}},
+        {"keywords": {"wrt": [{}]}, "backward": True},
+        {"settings": {"depth": 7}},
+        {"settings": {"colour": 7}},
+        {"libraries": ["os system"]},
+        {"libraries": ["torch nowhere"]},
+        {"libraries": [3]},
+        {"attrs": {"colour": 1}},
+    ],
+    ids=str,
+)
+def test_a_case_that_makes_no_sense_gives_a_message(module, tmp_path, capsys, damage):
+    case = saved_case.SavedCase(**{"inputs": (X,), "seed": 0, "backward": False} | damage)
+    (path := tmp_path / "case.npz").write_bytes(saved_case.to_bytes(case))
+    functions = [f"--{role}={module.__file__}:reference" for role in ("kernel", "reference")]
+    assert cli.main(["replay", str(path), *functions]) == 2
+    assert "case.npz" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["function", "operator", "resized-gradient"])
+def test_a_case_of_version_1_is_replayed(module, name):
+    """The release that wrote version 1 saved these, from the kernels of this module."""
+    functions = [f"--kernel={module.__file__}:forward", f"--reference={module.__file__}:reference"]
+    path = Path(__file__).with_name(f"version-1-{name}.npz")
+    command = ["replay", str(path), *functions * (name == "function")]
+    assert cli.main(command) == 1
+    module.BROKEN = False
+    assert cli.main(command) == 0
