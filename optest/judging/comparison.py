@@ -10,7 +10,7 @@ from optest_kernels.core.dtypes import FLOAT64, DType, is_floating
 
 from .noise import ELEMENT_LIMIT, PROBE_LENIENCY, RMS_LIMIT, Noise
 from .oracle import is_wide
-from .statistics import finite_or_zero, rms
+from .statistics import finite_or_zero, quantile, rms
 
 BIAS_LIMIT = 6.0  # standard errors of the slope
 COHERENT_DEVIATIONS = 4.0  # of the arithmetic noise, which all elements may share
@@ -46,7 +46,7 @@ class Comparison:
         cls, actual: NDArray, expected: NDArray, ignored: NDArray | bool = False
     ) -> "Comparison":
         dtype = actual.dtype
-        if not is_floating(dtype) and not is_wide(expected):
+        if dtype.kind == "b" or not (is_floating(dtype) or is_wide(expected)):
             return cls(widen(actual), expected, expected, dtype, ignored)
         expected = expected.astype(FLOAT64, copy=False)
         ideal = widen(round_to(expected, dtype))
@@ -87,8 +87,10 @@ class Comparison:
         shares = np.where(np.isnan(shares), np.inf, shares)
         return Judgement(float(shares.max(initial=0)), np.asarray(limit), np.asarray(shares > 1))
 
-    def against(self, noise: Noise, lenient: bool, jumps: NDArray | float = 0.0) -> Judgement:
-        """The element test; then, unless `lenient`, the tests that pool the elements."""
+    def against(
+        self, noise: Noise, lenient: bool, pooled: int, jumps: NDArray | float = 0.0
+    ) -> Judgement:
+        """The element test; then, unless `lenient`, the tests of the first `pooled` as a whole."""
         spacing = ulp(finite_or_zero(self.expected), self.dtype)
         limit = spacing / 2 + ELEMENT_LIMIT * (PROBE_LENIENCY if lenient else 1) * noise.total
         if lenient and is_floating(self.dtype):  # flushing to zero is tolerated
@@ -96,16 +98,19 @@ class Comparison:
         judgement = self.within(limit + JUMP_MARGIN * jumps)
         if lenient or not judgement.passed:
             return judgement
-        pooled = np.isfinite(self.ideal) & np.isfinite(self.actual) & (jumps == 0)
-        pooled = np.asarray(pooled & np.logical_not(self.ignored))
-        if not pooled.any():
+        usable = np.isfinite(self.ideal) & np.isfinite(self.actual) & (jumps == 0)
+        usable &= np.logical_not(self.ignored)
+        usable[pooled:] = False
+        if not (usable & (self.actual != self.ideal)).any():
             return judgement
         arrays = self.actual, self.expected, noise.arithmetic, noise.total, spacing
-        actual, expected, arithmetic, total, spacing = (np.asarray(x)[pooled] for x in arrays)
+        actual, expected, arithmetic, total, spacing = (x[usable] for x in arrays)
         errors = _Errors(actual, expected, arithmetic, np.hypot(total, spacing / 12**0.5))
         findings = [errors.spread(), errors.bias(noise.precision.intermediate)]
         if noise.precision.is_full_for(self.dtype):
-            findings.append(truncation(actual, expected, arithmetic, self.dtype))
+            # An element whose noise is underestimated could be a false witness for rounding.
+            usual = np.maximum(arithmetic, quantile(arithmetic))
+            findings.append(truncation(actual, expected, usual, self.dtype))
             findings.append(broken_ties(actual, expected, self.dtype))
         share, complaint = max(findings)
         if share <= judgement.share:

@@ -7,6 +7,7 @@ from optest.running.buffers import bits
 from optest_kernels.core.dtypes import FLOAT64, DType, is_floating
 
 from .oracle import Arrays
+from .statistics import sample
 
 INTEGER_SPAN = 300  # midpoints of integers are drawn to just past the 8-bit limits
 
@@ -15,10 +16,18 @@ def is_conversion(inputs: Arrays, answer: NDArray, dtype: DType) -> bool:
     """Whether the reference only changes its input's dtype, or rounds it to whole numbers."""
     if len(inputs) != 1 or inputs[0].shape != answer.shape or dtype.kind == "b":
         return False
-    x = inputs[0].astype(FLOAT64)
+    # A sample rules out nearly every other function, at a fraction of the cost.
+    x = inputs[0]
+    looks_like = _follows_a_rule(sample(x), sample(answer), dtype, strictly=False)
+    return looks_like and _follows_a_rule(x, answer, dtype, strictly=True)
+
+
+def _follows_a_rule(source: NDArray, answer: NDArray, dtype: DType, strictly: bool) -> bool:
+    """If `strictly`, the rule must also change something."""
+    x = source.astype(FLOAT64)
     low, high = (-np.inf, np.inf) if is_floating(dtype) else map(float, value_range(dtype))
     answer = np.clip(answer.astype(FLOAT64), low, high)
-    rules: list[np.ufunc] = [np.positive] if dtype != inputs[0].dtype else []
+    rules: list[np.ufunc] = [np.positive] if dtype != source.dtype or not strictly else []
     if not is_floating(dtype) or (x != np.rint(x)).any():
         rules += [np.rint, np.trunc, np.floor, np.ceil]
     return any(np.array_equal(np.clip(rule(x), low, high), answer, True) for rule in rules)

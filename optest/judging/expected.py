@@ -12,7 +12,8 @@ from optest_kernels.core.dtypes import is_floating
 from .comparison import Comparison, Judgement
 from .noise import ELEMENT_LIMIT, Noise, Precision, Scale
 from .oracle import Oracle, is_wide
-from .sensitivity import Sensitivity, rough_scale
+from .scales import Scales, unmeasured_scale
+from .sensitivity import Sensitivity
 from .statistics import finite_or_zero
 from .wording import mismatch_failure
 
@@ -65,18 +66,16 @@ def _derived(case: Case, k: int, comparison: Comparison, wanted: NDArray, seed: 
         rounding = rounding + (0.0 if is_floating(comparison.dtype) else 0.5)
         return np.asarray(rounding + 2 * ELEMENT_LIMIT * Noise.of(scale, precision).total)
 
-    rough = rough_scale(comparison.expected)
-    longest = max((x.size for x in case.inputs), default=1)
-    rough = Scale(rough.local, rough.total, rough.size, longest**0.5)
+    rough = unmeasured_scale(comparison.expected, max((x.size for x in case.inputs), default=1))
     judgement = comparison.within(limit(rough)) if sides else comparison.exactly()
     if judgement.passed or case.reference is None:
         return judgement
     oracle = Oracle(case)
-    outputs, wide = oracle.on_given(), tuple(map(widen, case.inputs))
+    outputs = oracle.on_given()
     if not is_wide(outputs[k]) or outputs[k].shape != wanted.shape:
         return judgement
-    sensitivity = Sensitivity(oracle, wide, outputs, np.random.default_rng(seed % 2**64))
-    scale = sensitivity.scales(sensitivity.terms(), [precision] * len(outputs))[k]
+    reference = Sensitivity(oracle, case.inputs, outputs, k, np.random.default_rng(seed % 2**64))
+    scale = Scales(reference, precision).fullest()
     if sides:
         return comparison.within(np.maximum(limit(scale), judgement.limit))
     # Integers computed through floats: either neighbour of a near tie.

@@ -1,7 +1,7 @@
 """The error model: how much noise the contract grants to each output element."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from optest.model.rounding import NDArray, format_of
 from optest_kernels.core.contract import Contract
 from optest_kernels.core.dtypes import FLOAT32, FLOAT64, DType, is_floating
 
-from .statistics import quantile, rms, sample
+from .statistics import sample
 
 # One rounding has a deviation of about 0.3 u, so 0.5 u is what three of them come to.
 DEVIATION = 0.5
@@ -21,8 +21,8 @@ PROBE_LENIENCY = 4.0  # probes look for gross faults, on inputs that strain the 
 PROBE_LIMIT = PROBE_LENIENCY * ELEMENT_LIMIT
 # Roundoffs by which every call may err the same way: a rounded constant, and a little more.
 PERSISTENT_BIAS = 1.25
-# A pole or a jump at a few elements may lift the floor of the others by no more than this.
-POOLING_CAP = 64.0
+# On the reference's own rounding errors: a kernel's functions may be a few ulps worse than libm's.
+OWN_ROUNDING_MARGIN = 6.0
 CHANCE_COHERENCE = 12.0  # times its mean, which random phases exceed once in e**12 samples
 
 
@@ -34,6 +34,7 @@ class Precision:
     arithmetic: float  # every step may be
     summation: float  # every step of a sum may be; coarser only if the contract says so
     underflow: float  # below this, an intermediate may vanish
+    smallest_normal: float = 0.0  # below this, a kernel that flushes subnormals stores zero
 
     @classmethod
     def of(cls, inputs: Iterable[DType], output: DType, contract: Contract) -> "Precision":
@@ -53,7 +54,9 @@ class Precision:
             intermediate = max(min(stored, default=single), summation)
         underflow = format_of(declared or (FLOAT64 if summation < single else FLOAT32)).smallest
         slack, arithmetic = contract.slack, min(summation, single)
-        return cls(slack * intermediate, slack * arithmetic, slack * summation, underflow)
+        held = [dtype for dtype in (output, declared) if dtype is not None and is_floating(dtype)]
+        normal = max((format_of(dtype).smallest_normal for dtype in held), default=0.0)
+        return cls(slack * intermediate, slack * arithmetic, slack * summation, underflow, normal)
 
     @property
     def coarsest(self) -> float:
@@ -61,7 +64,8 @@ class Precision:
         return max(self.intermediate, self.accumulated())
 
     def is_full_for(self, dtype: DType) -> bool:
-        """Whether a result of this dtype has no excuse for its last bits."""
+        """Whether intermediates are as precise as `dtype`, so that a result should use all of its
+        mantissa."""
         return is_floating(dtype) and self.intermediate <= format_of(dtype).roundoff
 
     def accumulated(self, growth: float = 1.0) -> float:
@@ -88,21 +92,12 @@ def growth_of(terms: float, addends: NDArray, precision: Precision) -> float:
 
 @dataclass(frozen=True)
 class Scale:
-    """What the rounding errors of one output are proportional to, by element."""
+    """What the rounding errors of an output are proportional to, by element."""
 
-    local: NDArray  # its value, or its response to independent errors in the inputs
-    total: NDArray  # that, or the size of its partial sums
-    size: float  # the root mean square of the output itself
-    growth: float = 1.0
-
-    def floors(self) -> tuple[float, float]:
-        """Typical local and total scales. Kernels cancel terms of this size internally, as in
-        1 + erf(x), where no perturbation of the inputs can show it."""
-        cap = POOLING_CAP * max(quantile(self.total), self.size)
-        return quantile(self.local), rms(np.minimum(self.total, cap or np.inf))
-
-    def only(self, kept: NDArray) -> "Scale":
-        return replace(self, local=self.local * kept, total=self.total * kept)
+    local: NDArray  # the size of the few values that may be rounded to the storage dtype
+    total: NDArray  # that, or the size of the partial sums
+    growth: float = 1.0  # see growth_of
+    own: NDArray | float = 0.0  # what the reference's own algorithm loses, in roundoffs
 
 
 @dataclass(frozen=True)
@@ -114,11 +109,17 @@ class Noise:
     precision: Precision
 
     @classmethod
-    def of(
-        cls, scale: Scale, precision: Precision, least: tuple[float, float] = (0.0, 0.0)
-    ) -> "Noise":
-        local, total = map(max, scale.floors(), least)
-        rounding = DEVIATION * precision.intermediate * np.maximum(scale.local, local)
-        relative = DEVIATION * precision.accumulated(scale.growth)
-        arithmetic = relative * np.maximum(scale.total, total) + precision.underflow
+    def of(cls, scale: Scale, precision: Precision) -> "Noise":
+        summed = precision.accumulated(scale.growth) * scale.total
+        mirrored = OWN_ROUNDING_MARGIN * precision.arithmetic * scale.own
+        arithmetic = DEVIATION * np.maximum(summed, mirrored) + precision.underflow
+        rounding = DEVIATION * precision.intermediate * scale.local
         return cls(arithmetic, np.hypot(rounding, arithmetic), precision)
+
+    def without(self, exact: NDArray | bool) -> "Noise":
+        """With none at the `exact` elements, such as integers that saturate."""
+        if not np.any(exact):
+            return self
+        return Noise(
+            self.arithmetic * ~np.asarray(exact), self.total * ~np.asarray(exact), self.precision
+        )

@@ -1,6 +1,7 @@
 """Calls the reference, which may change its inputs, reuse its outputs or refuse a probe."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -9,10 +10,15 @@ from optest.model.case import Case
 from optest.model.rounding import NDArray, widen
 from optest_kernels.core.dtypes import ALL_DTYPES, FLOAT64
 
+from .statistics import finite_or_zero, quantile
+
 Arrays: TypeAlias = tuple[NDArray, ...]
 Item = TypeVar("Item")
 
 _WITHIN_FLOAT32, _BEYOND_FLOAT32 = 2.0**-16, 2.0**-30  # relative changes
+_REORDERED = 2.0**-12  # relative: more than another order of summation changes, even in float32
+# A random mask over a few elements may come out the same twice, so those are tried more often.
+_FEW_ELEMENTS, _REPEATS_OF_FEW = 256, 8
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
@@ -45,7 +51,9 @@ class Oracle:
             raise ValueError(f"the reference raised on the given inputs: {error!r}") from error
         results = _as_arrays(answer)
         if self._case.require_finite and all(np.isfinite(x).all() for x in inputs):
-            self._require_finite(results)
+            self._require_defined(results)
+        if self._case.probed:
+            self._require_repeatable(results)
         return results
 
     def on(self, inputs: Sequence[NDArray]) -> Arrays | None:
@@ -64,6 +72,10 @@ class Oracle:
 
     def seems_narrow(self) -> bool:
         """Whether most outputs lose their slope at a step too small for float32 to hold."""
+        return self._loses_slopes
+
+    @cached_property
+    def _loses_slopes(self) -> bool:
         rng, inputs = np.random.default_rng(0), list(map(widen, self._case.inputs))
         outputs = self.on(inputs) or ()
         fields = [rng.uniform(-1, 1, x.shape) for x in inputs]
@@ -81,9 +93,27 @@ class Oracle:
     def _call(self, inputs: Sequence[NDArray]) -> Any:
         return self._reference(*map(widen, inputs))
 
-    def _require_finite(self, results: Arrays) -> None:
+    def _require_repeatable(self, results: Arrays) -> None:
+        """Sums in another order may differ in their last bits, but no more."""
+        size = sum(result.size for result in results)
+        for _ in range(_REPEATS_OF_FEW if size < _FEW_ELEMENTS else 1):
+            again = self.near(self._case.inputs, results)
+            for position, (first, second) in enumerate(zip(results, again, strict=True)):
+                if position in self._case.unchecked_outputs or np.array_equal(first, second):
+                    continue
+                typical = quantile(np.abs(finite_or_zero(first)))
+                if not np.allclose(second, first, _REORDERED, _REORDERED * typical, equal_nan=True):
+                    raise ValueError(
+                        "the reference gave two different answers to the given inputs, in its"
+                        f" {self._case.output_name(position, len(results))}. If it is random, draw"
+                        " the mask or the noise beforehand and pass it to both functions as an"
+                        " input, or have both seed their generator alike on every call"
+                    )
+
+    def _require_defined(self, results: Arrays) -> None:
+        """An infinity, such as a mask, is a value to match. A NaN is not."""
         for position, result in enumerate(results):
-            if len(bad := np.argwhere(~np.isfinite(result))):
+            if len(bad := np.argwhere(np.isnan(result))):
                 index = tuple(bad[0].tolist())
                 raise ValueError(
                     f"the reference is not finite on the given inputs: its"

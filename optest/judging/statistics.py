@@ -5,6 +5,7 @@ import numpy as np
 from optest.model.rounding import NDArray
 
 SAMPLE_SIZE = 2048  # elements behind a quantile: it is then good to a few percent
+POOL_SIZE = 2**16  # elements behind a test of errors as a whole: more would not sharpen it
 
 
 def finite_or_zero(values: NDArray) -> NDArray:
@@ -27,6 +28,15 @@ def rms(values: NDArray) -> float:
 def sample(values: NDArray) -> NDArray:
     """Evenly spaced elements. The step is odd, so that it does not stay in one column."""
     return values.ravel()[:: values.size // SAMPLE_SIZE | 1]
+
+
+def spaced(size: int) -> slice:
+    """Flat indices of all of a small array, or of an even spread over a large one."""
+    return slice(None, None, size // POOL_SIZE | 1)
+
+
+def thinned(values: NDArray) -> NDArray:
+    return values.reshape(-1)[spaced(values.size)]
 
 
 def quantile(values: NDArray, share: float = 0.5) -> float:

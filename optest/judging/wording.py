@@ -6,6 +6,8 @@ from optest.model.rounding import NDArray, format_of, round_to, widen
 from optest.model.verdict import CheckFailure, Mismatch
 from optest_kernels.core.dtypes import FLOAT64, DType, is_floating
 
+from .statistics import quantile
+
 
 def number(value: NDArray | float, dtype: DType) -> str:
     """With enough digits to tell it from its neighbours in `dtype`."""
@@ -34,7 +36,9 @@ def mismatch_failure(mismatch: Mismatch, complaint: str | None = None) -> CheckF
     """`complaint` is about the errors as a whole; it leads where no single element is wrong."""
     count, size = int(np.count_nonzero(mismatch.wrong)), mismatch.wrong.size
     summary = f"{mismatch.name}: {count} of {size} elements {'is' if count == 1 else 'are'} wrong"
-    if complaint and not count:
+    if complaint and count:
+        summary += f": {complaint}"
+    elif complaint:
         ideal = widen(round_to(mismatch.expected, mismatch.dtype))
         inexact = np.count_nonzero(mismatch.actual != ideal)
         summary = f"{mismatch.name}: {inexact} of {size} elements are off, and {complaint}"
@@ -50,7 +54,9 @@ def mismatch_failure(mismatch: Mismatch, complaint: str | None = None) -> CheckF
 
 def _worst(mismatch: Mismatch) -> tuple[int, ...]:
     error = np.abs(mismatch.actual.astype(FLOAT64) - mismatch.expected)
-    excess = error / np.where(mismatch.limit > 0, mismatch.limit, 1)
+    # An exact zero has next to no limit, and the least error there would outrank every other.
+    limit = np.maximum(mismatch.limit, quantile(mismatch.limit))
+    excess = error / np.where(limit > 0, limit, 1)
     if mismatch.wrong.any():
         excess = np.where(mismatch.wrong, np.where(np.isnan(excess), np.inf, excess), -1)
     else:

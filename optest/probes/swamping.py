@@ -20,7 +20,10 @@ from .probe import Family, probe
 
 SHORTEST = 64  # terms; a shorter sum has too few blocks
 HEAD = 1024.0  # leaves room in float16 for sums above it, and for a normal tail below
-TAIL_ROUNDOFFS = 8.0  # of the head, in the whole tail: a few roundings cannot lose so much
+# Roundoffs of the head in the whole tail. The first is nearly two ulps: a sum that is rounded once
+# or twice keeps it, and one in four blocks or more drops it. The second is for a tail so long that
+# its terms would otherwise be subnormal.
+TAIL_ROUNDOFFS = (3.5, 8.0)
 LINEAR_WITHIN = 0.25  # an output sums the tail if it grows by about that much
 
 
@@ -32,22 +35,25 @@ def swamped(session: Session[Any]) -> None:
         return
     for operand in narrow:
         if operand.is_data and not operand.is_primal:
-            growth = TAIL_ROUNDOFFS * max(each.roundoff for each in narrow)
-            for session.situation, head, tail in _splits(operand, growth):
+            roundoff = max(each.roundoff for each in narrow)
+            for session.situation, head, tail, growth in _splits(operand, roundoff):
                 _require_tail_counted(session, operand, head, tail, growth)
 
 
-def _splits(operand: Operand, growth: float) -> Iterator[tuple[str, NDArray, NDArray]]:
+def _splits(operand: Operand, roundoff: float) -> Iterator[tuple[str, NDArray, NDArray, float]]:
     shape = operand.given.shape
     indices: tuple[NDArray, ...] = np.indices(shape, sparse=True)
     firsts = {f"axis {axis}": index == 0 for axis, index in enumerate(indices)}
     if len(shape) > 1:
         firsts["all axes"] = np.arange(operand.given.size).reshape(shape) == 0
     for name, first in firsts.items():
-        small = HEAD * growth / max(first.size - 1, 1)
-        if first.size >= SHORTEST and small >= format_of(operand.dtype).smallest_normal:
-            head, tail = (np.broadcast_to(x, shape) for x in (HEAD * first, small * ~first))
-            yield f"one large term, then small ones, along {name} of {operand.name}", head, tail
+        for growth in (count * roundoff for count in TAIL_ROUNDOFFS if first.size >= SHORTEST):
+            small = HEAD * growth / (first.size - 1)
+            if small >= format_of(operand.dtype).smallest_normal:
+                head, tail = (np.broadcast_to(x, shape) for x in (HEAD * first, small * ~first))
+                situation = f"one large term, then small ones, along {name} of {operand.name}"
+                yield situation, head, tail, growth
+                break
 
 
 def _require_tail_counted(
@@ -83,7 +89,7 @@ def _summing(base: NDArray, total: NDArray, growth: float, dtype: DType) -> NDAr
     """The elements that the tail adds to in proportion, and by enough to show in the dtype."""
     # A small one may come from cancellation, where one rounding could hide the tail.
     is_large = np.abs(base) > max(peak(base) / 2, format_of(dtype).smallest_normal)
-    shows = TAIL_ROUNDOFFS * format_of(dtype).roundoff <= growth
+    shows = TAIL_ROUNDOFFS[0] * format_of(dtype).roundoff <= growth
     return np.asarray((np.abs((total / base - 1) / growth - 1) < LINEAR_WITHIN) & is_large & shows)
 
 

@@ -51,6 +51,8 @@ class Bridge:
             pairs, key=lambda pair: pair[0].name == "cpu", default=(None, None)
         )
         self.home = _detached(home)
+        # Beside a float64 input, a reference's cast to float32 is meant to round.
+        self._widens = not any(str(x.dtype).endswith("float64") for _, x in pairs)
 
     @property
     def place(self) -> str:
@@ -75,6 +77,8 @@ class Bridge:
         home = self.home
         if home is None:
             return reference
+        if isinstance(home, Library):
+            reference = home.as_reference(reference, self._widens)
         mode = home.float64_mode if isinstance(home, Library) else contextlib.nullcontext
         copying = self._on_device(_copying(reference, home, [*map(_detached, self.places)]))
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from optest_kernels.core.dtypes import Array
 
+from .jax_references import in_float64
 from .library import Library
 
 _OLDEST = (0, 8)  # the first with jax.enable_x64
@@ -33,6 +34,9 @@ class JaxDevice(Library):
     def float64_mode(self) -> AbstractContextManager[Any]:
         mode: AbstractContextManager[Any] = jax.enable_x64(True)
         return mode
+
+    def as_reference(self, function: Callable[..., Any], widen: bool) -> Callable[..., Any]:
+        return in_float64(function) if widen else function
 
     def is_floating(self, array: Array) -> bool:
         return bool(jax.numpy.issubdtype(array.dtype, jax.numpy.floating))

@@ -32,6 +32,11 @@ class Library(Place):
         """The setting in which the library really computes in float64."""
         return contextlib.nullcontext()
 
+    def as_reference(self, function: Callable[..., Any], widen: bool) -> Callable[..., Any]:
+        """`function` of this library's arrays, made safe to call on any values. With `widen` it
+        stays in float64 where it casts to float32."""
+        return function
+
     def pull_back(
         self, function: Callable[..., Any], primals: Sequence[Array], seeds: Sequence[Array]
     ) -> tuple[Array, ...]:

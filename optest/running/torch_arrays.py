@@ -10,6 +10,7 @@ from optest_kernels.core.dtypes import BFLOAT16, Array, Shape
 
 from .buffers import ALIGNMENT
 from .library import Library
+from .torch_references import reference_mode
 
 
 class TorchDevice(Library):
@@ -55,6 +56,9 @@ class TorchDevice(Library):
 
     def steps(self, array: Array) -> Shape | None:
         return tuple(array.stride())
+
+    def as_reference(self, function: Callable[..., Any], widen: bool) -> Callable[..., Any]:
+        return reference_mode(self.device, widen=widen)(function)
 
     def pull_back(
         self, function: Callable[..., Any], primals: Sequence[Array], seeds: Sequence[Array]

@@ -9,8 +9,6 @@ from benchmarks.checker.judges import by_optest
 REASONS = {
     "the error is below what the given inputs are allowed": [
         "subnormal_halves_flushed",
-        "elu_subtracts_one_from_exp",
-        "zero_order_hold_subtracts_exp_from_one",
         "grad_out_over_count_underflows",
         "loss_unscaling_flushes_float16_subnormals",
     ],

@@ -21,6 +21,8 @@ from optest_kernels.peers import onnx_call
 
 _NAN = "probe 'nan'"
 _FAR_FROM_ZERO = "probe '(enlarged|hundreds|large|very_negative|offset)"
+_NEAR_ZERO = "probe '(small|tiny)'"
+_TINY = -1e-9
 _GROSS = 0.1  # relative error that no rounding explains
 
 
@@ -57,6 +59,10 @@ def _onnx_maximum(op_type: str, dtype: str, **attrs: Any) -> Any:
     return onnx_call(op_type, [np.array([[[[1, math.nan]]]], dtype)], attrs=attrs)().item()
 
 
+def _onnx_elu_slope(dtype: str) -> Any:
+    return onnx_call("Elu", [np.array([_TINY], dtype)])().item() / _TINY
+
+
 def _logsumexp_slope(dtype: str) -> Any:
     x = _torch([-4096.0, -4096.0], dtype)
     return torch.autograd.grad(x.logsumexp(0), x)[0][0]
@@ -76,6 +82,9 @@ DEFECTS = (
            lambda _: pf.cross_entropy(_paddle([[0, -200]]), paddle.to_tensor([1]))),
     Defect("paddle/silu/.*/backward", _FAR_FROM_ZERO, "the slope of silu at -200", 0,
            _paddle_silu_slope),
+    Defect("paddle/elu/.*/forward", _NEAR_ZERO, "elu(x) / x at -1e-9", 1,
+           lambda _: pf.elu(_paddle([_TINY]))[0] / _TINY),
+    Defect("onnx/elu/float32/", _NEAR_ZERO, "Elu(x) / x at -1e-9", 1, _onnx_elu_slope),
     Defect("onnx/amax/", _NAN, "ReduceMax([1, NaN])", math.nan,
            functools.partial(_onnx_maximum, "ReduceMax")),
     Defect("onnx/max_pool/", _NAN, "MaxPool([1, NaN])", math.nan,

@@ -9,6 +9,7 @@ from optest.judging.mantissa import LOW_BITS
 from optest.judging.operands import Operand
 from optest.judging.oracle import Arrays
 from optest.judging.session import Session
+from optest.judging.statistics import thinned
 from optest.judging.wording import mismatch_failure
 from optest.model.case import Case
 from optest.model.rounding import NDArray, round_to
@@ -30,7 +31,9 @@ class Forward(Session[Answer]):
         self.operands = tuple(self.input_operands(0))
         outputs = self.oracle.on_given()
         unspecified = self.contract.nan != "propagate"
-        ignored = [~np.isfinite(r) if unspecified else False for r in outputs]
+        # An infinity that finite inputs lead to, such as a mask, is a value like any other.
+        is_free = np.isnan if all(np.isfinite(x).all() for x in case.inputs) else _is_not_finite
+        ignored = [is_free(r) if unspecified else False for r in outputs]
         self.given = Answer(case.inputs, outputs, ignored)
         self._structure = Structure(case, outputs)
         self._names, self._checked = self._structure.names, self._structure.checked
@@ -38,8 +41,10 @@ class Forward(Session[Answer]):
     def check_given(self) -> float:
         self.baseline = self.run(self.given)
         dtypes = [result.dtype for result in self.baseline]
-        self._judge = Judge(self.case, self.oracle, self.given, dtypes, self.rng)
-        self.converts = self._judge.converts
+        self._judges = {
+            k: Judge(self.case, self.oracle, self.given, k, dtypes, self.rng) for k in self._checked
+        }
+        self.converts = any(judge.converts for judge in self._judges.values())
         share = self._require_right(self.given, self.baseline, self.case.as_probe)
         if self.case.takes_out and any(map(self._may_equal_poison, self._checked)):
             with self.other_poison():
@@ -54,12 +59,14 @@ class Forward(Session[Answer]):
         if self.case.exact or (self.converts and is_floating(self.baseline[0].dtype)):
             return Answer(arrays, outputs, ignored)  # even an overflow has one right answer
         for k in self._checked:
-            unfit, given = ~self.fitting(outputs[k], self.baseline[k].dtype), self.given.outputs[k]
-            if unfit.any():
-                # Given NaNs stay in place, and so do the outputs that they spoil.
-                if unfit.shape != given.shape or (unfit & np.isfinite(given)).any():
-                    return None
-                ignored[k] = unfit
+            answer, given, dtype = outputs[k], self.given.outputs[k], self.baseline[k].dtype
+            if not answer.size or self.fitting(np.array([answer.min(), answer.max()]), dtype).all():
+                continue
+            # A given NaN or mask stays in place, and so do the outputs that it leads to.
+            unfit = ~self.fitting(answer, dtype)
+            if unfit.shape != given.shape or (unfit & self.fitting(given, dtype)).any():
+                return None
+            ignored[k] = (unfit & (answer != given)) | self.given.ignored[k]
         return Answer(arrays, outputs, ignored)
 
     def invoke(self, experiment: Answer, buffers: Sequence[Buffer]) -> Arrays:
@@ -92,29 +99,33 @@ class Forward(Session[Answer]):
         self.judge(Answer(arrays, planting.outputs, ignored), results)
 
     def drifts(self, experiment: Answer, results: Arrays) -> dict[str, tuple[float, float]]:
-        found = {
-            self._names[k]: self._judge.drift(experiment, k, results[k]) for k in self._checked
-        }
+        judges = self._judges.items()
+        found = {self._names[k]: judge.drift(experiment, results[k]) for k, judge in judges}
         return {name: drift for name, drift in found.items() if drift}
 
     def blind_spots(self) -> Iterator[tuple[str, bool]]:
-        for k in self._checked:
-            zeros, expected = np.zeros_like(self.baseline[k]), self.given.outputs[k]
-            comparison = Comparison.of(zeros, expected, self.given.ignored[k])
-            if zeros.size and next(self._judge.judgements(self.given, k, comparison, False)).passed:
-                yield self._names[k], not expected.any()
+        for k, judge in self._judges.items():
+            if judge.power.has_answer and not judge.power.has_told:
+                raise ValueError(
+                    f"no call could have told the kernel's {self._names[k]} from zeros, so the"
+                    " check proves nothing: the allowance is as large as the answer. Give inputs"
+                    " on which less of the answer cancels, or declare less slack or a finer"
+                    " compute_dtype"
+                )
+            if judge.power.blind_on_given:
+                yield self._names[k], not self.given.outputs[k].any()
 
     def _require_right(self, experiment: Answer, results: Arrays, lenient: bool) -> float:
         """Returns the share of the bound that was used."""
         share = 0.0
-        for k in self._checked:
-            comparison = Comparison.of(results[k], experiment.outputs[k], experiment.ignored[k])
-            self._tally_mantissas(k, results[k], comparison)
-            if comparison.differing(self.case.exact).any():
-                judgement = self._judge.judgement(experiment, k, comparison, lenient)
-                if not judgement.passed:
-                    raise self._failure(k, results[k], comparison, judgement)
-                share = max(share, judgement.share)
+        for k, judge in self._judges.items():
+            expected = experiment.outputs[k]
+            self._tally_mantissas(k, results[k], expected)
+            judgement = judge.judgement(experiment, results[k], lenient)
+            if not judgement.passed:
+                comparison = Comparison.of(results[k], expected, experiment.ignored[k])
+                raise self._failure(k, results[k], comparison, judgement)
+            share = max(share, judgement.share)
         return share
 
     def _failure(
@@ -133,8 +144,12 @@ class Forward(Session[Answer]):
         expected = self.given.outputs[k]
         return not is_floating(self.baseline[k].dtype) or bool(np.isnan(expected).any())
 
-    def _tally_mantissas(self, k: int, result: NDArray, comparison: Comparison) -> None:
-        full = self.case.probed and self._judge.precisions[k].is_full_for(result.dtype)
+    def _tally_mantissas(self, k: int, result: NDArray, expected: NDArray) -> None:
+        full = self.case.probed and self._judges[k].precision.is_full_for(result.dtype)
         if full and self.mantissas.wants(self._names[k]):
-            needed = bits(round_to(comparison.ideal, result.dtype)) % 2**LOW_BITS != 0
-            self.mantissas.add(self._names[k], result, needed)
+            needed = bits(round_to(thinned(expected), result.dtype)) % 2**LOW_BITS != 0
+            self.mantissas.add(self._names[k], thinned(result), needed)
+
+
+def _is_not_finite(values: NDArray) -> NDArray:
+    return np.asarray(~np.isfinite(values))

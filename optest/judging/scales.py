@@ -1,0 +1,281 @@
+"""Puts the measurements of the reference together, as the scale of each element's errors.
+
+Measuring costs calls of the reference, and most results need little of it. So the scale comes as
+a rising sequence of estimates, which the caller leaves as soon as the errors are explained.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from optest.model.rounding import NDArray, widen
+
+from . import intermediates
+from .noise import DEVIATION, ELEMENT_LIMIT, PROBE_LENIENCY, Precision, Scale, growth_of
+from .sensitivity import Sensitivity
+from .statistics import finite_or_zero, peak, quantile, rms, sample, spaced, thinned
+
+SAMPLES = 6  # independent nudges that usually suffice
+MORE_SAMPLES = 24  # then under one element in 1e12 is left with a fifth of its true response
+SHARED_SAMPLES = 2  # for a response that is then averaged over many elements
+CUTS = 2  # looks at the partial sums of each input
+FAN_OUT_TRIES = 3  # one element may lie at a border, or lose to a maximum
+# "A few roundings" to the storage dtype may come to this many times the visible terms.
+FEW_ROUNDINGS = 3.0
+# A few huge elements may lift the typical size of the others by no more than this.
+OUTLIER = 64.0
+HIGH_SHARE = 3 / 4  # up to half of an output may be a tail, so its typical size is a high quantile
+LOW_SHARE = 1 / 8  # an output may be mostly fill, so its ordinary size is a low quantile
+
+
+def rough_scale(output: NDArray) -> Scale:
+    """A lower bound on the measured scale, for no reference calls."""
+    own = np.abs(finite_or_zero(output))
+    return Scale(own, own)
+
+
+def unmeasured_scale(output: NDArray, terms: int) -> Scale:
+    """For values that come with no reference to measure: each may be a sum of so many terms of
+    the size that is typical of them all."""
+    own = rough_scale(output).local
+    local, total = _typical(own, own, rms(own))
+    return Scale(np.maximum(own, local), np.maximum(own, total), terms**0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class Scales:
+    """The error scales of one output, on the given inputs and on any made from them."""
+
+    given: Sensitivity  # of the whole output
+    precision: Precision
+
+    def estimates(self, reference: Sensitivity, pooled: int, lenient: bool) -> Iterator[Scale]:
+        """The first `pooled` of the chosen elements are a fair sample of the output."""
+        estimate = _Estimate(self, reference, pooled, lenient)
+        for _ in estimate.refinements():
+            yield estimate.scale()
+
+    def fullest(self) -> Scale:
+        """On the given inputs, in the shape of the output."""
+        *_, scale = self.estimates(self.given, self.given.value.size, lenient=False)
+        local, total, own = (
+            np.reshape(x, self.given.shape) for x in (scale.local, scale.total, scale.own)
+        )
+        return Scale(local, total, scale.growth, own)
+
+    def measured(self, reference: Sensitivity) -> Scale:
+        """From the response to errors in the inputs alone."""
+        estimate = _Estimate(self, reference, reference.value.size, lenient=False)
+        estimate.nudge(SAMPLES)
+        estimate.measure_sums()
+        return estimate.scale()
+
+    @cached_property
+    def typical_of_given(self) -> tuple[float, float]:
+        scale = self._scale_of_given
+        return _typical(scale.local, scale.total, rms(finite_or_zero(thinned(self.given.value))))
+
+    @cached_property
+    def own_rounding_of_given(self) -> float:
+        """How many times its visible terms the reference's own rounding typically comes to."""
+        reference = replace(self.given, chosen=spaced(self.given.value.size))
+        own = intermediates.own_rounding(reference)
+        ratios = own / self._scale_of_given.total
+        return max(1.0, quantile(ratios[ratios > 0]))
+
+    @cached_property
+    def _scale_of_given(self) -> Scale:
+        return self.measured(replace(self.given, chosen=spaced(self.given.value.size)))
+
+    @cached_property
+    def usual(self) -> dict[int, float]:
+        """By input: the median size of the given values."""
+        given = {i: widen(sample(self.given.inputs[i])) for i in self.given.floating}
+        return {i: quantile(np.abs(finite_or_zero(x))) for i, x in given.items()}
+
+    @cached_property
+    def structure(self) -> tuple[dict[int, float], tuple[int, ...]]:
+        """By input, how many of its elements feed one of the output; and the shared axes."""
+        terms, axes = {}, set[int]()
+        for i, x in enumerate(self.given.inputs):
+            reached = 1
+            for _ in range(FAN_OUT_TRIES if i in self.given.floating else 0):
+                moved = self.given.fan_out(i)
+                reached = max(reached, int(np.count_nonzero(moved)))
+                axes.update(intermediates.shared_axes(moved))
+            terms[i] = reached * x.size / max(self.given.value.size, 1)
+        return terms, tuple(sorted(axes))
+
+
+def _typical(local: NDArray, total: NDArray, size: float) -> tuple[float, float]:
+    """`size` is the root mean square of the output. A pole gives a few elements a far larger
+    scale than that."""
+    cap = OUTLIER * max(quantile(total), size)
+    return quantile(local, HIGH_SHARE), rms(np.minimum(total, cap or np.inf))
+
+
+class _Estimate:
+    """What is known so far of the chosen elements."""
+
+    def __init__(self, scales: Scales, reference: Sensitivity, pooled: int, lenient: bool) -> None:
+        self._scales, self._reference = scales, reference
+        self._pooled, self._lenient = slice(pooled), lenient
+        self._size = self._local = self._total = rough_scale(reference.value).local
+        self._responses, self._samples = np.zeros(self._size.shape), 0
+        self._growth, self._terms = 1.0, 1.0
+        self._hidden: NDArray | None = None  # terms that no error in the inputs shows
+        self._stored: NDArray | float = 0.0  # intermediates of the reference's own algorithm
+        self._own: NDArray | float = 0.0
+
+    def refinements(self) -> Iterator[None]:
+        """Pauses after each measurement. Those that most often suffice come first."""
+        reference = self._reference
+        for _ in range(2):
+            self.nudge(1)
+            yield
+        for i in reference.floating:
+            for terms in intermediates.cancelling_terms(reference, i, self._enlargement(i)):
+                self._hide(terms)
+                yield
+        self.nudge(SAMPLES - self._samples)
+        self.measure_sums()
+        yield
+        self._allow_rounded_constants()
+        yield
+        self._allow_flushing()
+        self._allow_sharing()
+        yield
+        self._mirror_the_reference()
+        yield
+        self.nudge(MORE_SAMPLES - self._samples)
+        yield
+        usual = self._scales.usual
+        self._hide(intermediates.own_rounding(reference, intermediates.COARSE_STEP, usual))
+        yield
+
+    def scale(self) -> Scale:
+        local, total = np.maximum(self._local, self._stored), self._total
+        if self._hidden is not None:
+            # Hidden terms are a guess at the kernel's algorithm, and an over-estimate near a pole.
+            # So they count only up to the size that is typical of the whole output.
+            most_local, most_total = self._ceilings()
+            local = np.maximum(local, np.minimum(self._hidden, most_local))
+            total = np.maximum(total, np.minimum(self._hidden, most_total))
+        return Scale(local, total, self._growth, self._own)
+
+    def nudge(self, count: int) -> None:
+        reference = self._reference
+        for _ in range(count if reference.floating else 0):
+            response = reference.response(reference.floating, reference.independent)
+            self._responses = np.hypot(self._responses, response)
+        self._samples += count
+        # Dividing the first few by the full number keeps each estimate below the next.
+        response = self._responses / max(self._samples, SAMPLES) ** 0.5
+        self._local = np.maximum(self._local, response)
+        self._total = np.maximum(self._total, response)
+
+    def measure_sums(self) -> None:
+        reference = self._reference
+        for i in reference.floating:  # one at a time, or the signs of two factors would cancel
+            for draw in np.ones, *[reference.cut] * CUTS:
+                self._total = np.maximum(self._total, reference.response([i], draw))
+        terms, _ = self._scales.structure
+        self._terms = max([1.0, *terms.values()])
+        # Products are alike only if all their factors are, so the most varied input decides.
+        summed = [reference.inputs[i] for i, count in terms.items() if count >= self._terms / 2]
+        growths = (
+            growth_of(self._terms, widen(sample(x)) * 1.0, self._scales.precision) for x in summed
+        )
+        self._growth = min(growths, default=1.0)
+
+    def _hide(self, terms: NDArray | float) -> None:
+        known = np.zeros(self._size.shape) if self._hidden is None else self._hidden
+        self._hidden = np.maximum(known, terms)
+
+    def _ceilings(self) -> tuple[float, float]:
+        pooled = self._pooled
+        local, total = _typical(self._local[pooled], self._total[pooled], rms(self._size[pooled]))
+        if self._lenient:  # a probe may put every element in a tail, where nothing is typical
+            given_local, given_total = self._scales.typical_of_given
+            return max(local, given_local / PROBE_LENIENCY), max(total, given_total)
+        return local, total
+
+    def _probed(self) -> list[int]:
+        """The inputs whose values a probe chose."""
+        reference, given = self._reference, self._scales.given
+        return [i for i in reference.floating if reference.inputs[i] is not given.inputs[i]]
+
+    def _enlargement(self, position: int) -> float:
+        if position not in self._probed():
+            return 1.0
+        both = self._reference, self._scales.given
+        now, before = (peak(finite_or_zero(widen(each.inputs[position]))) for each in both)
+        return max(1.0, now / (before or 1.0))
+
+    def _allow_flushing(self) -> None:
+        lost = intermediates.flushed_inputs(self._reference)
+        if not self._lenient:  # a probe's limit already holds the smallest normal number
+            lost = lost + self._scales.precision.smallest_normal
+        # As a scale: one whose limit is twice what is lost.
+        self._hide(2 * lost / (ELEMENT_LIMIT * DEVIATION * self._scales.precision.intermediate))
+
+    def _allow_sharing(self) -> None:
+        """An algorithm that shares work among outputs, as an FFT does, shares their errors too."""
+        reference, (_, axes) = self._reference, self._scales.structure
+        if self._terms <= 1:
+            return
+        if probed := self._probed():  # the contrasts in these are the probe's, not the user's
+            self._hide(rms(self._response_of(reference, probed)[self._pooled]))
+        if axes and len(reference.shape) == len(self._scales.given.shape):
+            response = self._response_of(reference.whole(), reference.floating)
+            top = OUTLIER * quantile(response[response > 0], LOW_SHARE)
+            squares = np.where(response <= top, response / (top or 1), 0) ** 2
+            shared = top * np.sqrt(squares.reshape(reference.shape).mean(axes, keepdims=True))
+            self._hide(reference.choose(np.broadcast_to(shared, reference.shape)))
+
+    def _mirror_the_reference(self) -> None:
+        """A kernel may be the reference's algorithm in its own precision."""
+        reference = self._reference
+        own = intermediates.own_rounding(reference)
+        self._hide(own)
+        if reference.oracle.seems_narrow():  # its roundings are not float64's
+            return
+        # More than the inputs or any ill-conditioning could account for is a step, not a rounding.
+        sizes = (
+            rms(finite_or_zero(widen(sample(reference.inputs[i])))) for i in reference.floating
+        )
+        on_inputs = self._terms * max(sizes, default=0.0)
+        own[own > np.maximum(intermediates.LARGEST_AMPLIFICATION * self._total, on_inputs)] = 0
+        self._own = np.maximum(self._own, own)
+        precision = self._scales.precision
+        if precision.intermediate <= precision.arithmetic:
+            return
+        # Some of those roundings may be to the storage dtype, but none inside a sum. Sums account
+        # for a factor of sqrt(terms) at most, and on a probe for no more than they did before.
+        summed, most = self._terms**0.5, self._total
+        if self._lenient:  # its leniency is already more than a few roundings
+            summed = min(summed, self._scales.own_rounding_of_given)
+        else:
+            most = np.where(intermediates.is_curved(reference, most), FEW_ROUNDINGS * most, most)
+        stored = np.minimum(own, np.maximum(most, own / summed))
+        if self._terms > 1 and (cancels := stored > self._total).any():
+            # Past a kink, as of max(difference, 0), an element shows nothing of its terms.
+            stored[self._responses == 0] = quantile(stored[cancels])
+        self._stored = stored
+
+    def _allow_rounded_constants(self) -> None:
+        whole = self._reference.whole()
+        visible = np.maximum(
+            rough_scale(whole.value).local, self._response_of(whole, whole.floating)
+        )
+        constants = intermediates.rounded_constants(whole, visible, self._terms)
+        self._own = self._reference.choose(constants)
+
+    @staticmethod
+    def _response_of(reference: Sensitivity, positions: list[int]) -> NDArray:
+        found = np.zeros(reference.value.shape)
+        for _ in range(SHARED_SAMPLES):
+            found = np.hypot(found, reference.response(positions, reference.independent))
+        return np.asarray(found / SHARED_SAMPLES**0.5)
