@@ -6,7 +6,7 @@ angle of position times frequency is no input at all. Each function here measure
 such value, for every chosen element. None looks at how the reference is written.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -68,7 +68,7 @@ def flushed_inputs(reference: Sensitivity) -> NDArray | float:
 
 
 def own_rounding(
-    reference: Sensitivity, step: float = FINE_STEP, usual: Mapping[int, float] | None = None
+    reference: Sensitivity, step: float = FINE_STEP, usual: Sequence[float] | None = None
 ) -> NDArray:
     """The scale of the rounding errors that the reference itself makes.
 

@@ -14,8 +14,8 @@ from optest.model.rounding import NDArray, widen
 
 from . import intermediates
 from .noise import DEVIATION, ELEMENT_LIMIT, PROBE_LENIENCY, Precision, Scale, growth_of
-from .sensitivity import Sensitivity
-from .statistics import finite_or_zero, peak, quantile, rms, sample, spaced, thinned
+from .sensitivity import NUDGE, Sensitivity
+from .statistics import finite_or_zero, peak, quantile, rms, sample, spaced
 
 SAMPLES = 6  # independent nudges that usually suffice
 MORE_SAMPLES = 24  # then under one element in 1e12 is left with a fifth of its true response
@@ -67,33 +67,33 @@ class Scales:
 
     def measured(self, reference: Sensitivity) -> Scale:
         """From the response to errors in the inputs alone."""
-        estimate = _Estimate(self, reference, reference.value.size, lenient=False)
-        estimate.nudge(SAMPLES)
-        estimate.measure_sums()
-        return estimate.scale()
+        return self._measure(reference).scale()
 
     @cached_property
     def typical_of_given(self) -> tuple[float, float]:
-        scale = self._scale_of_given
-        return _typical(scale.local, scale.total, rms(finite_or_zero(thinned(self.given.value))))
+        return self._sample_of_given.typical()
 
     @cached_property
     def own_rounding_of_given(self) -> float:
         """How many times its visible terms the reference's own rounding typically comes to."""
-        reference = replace(self.given, chosen=spaced(self.given.value.size))
-        own = intermediates.own_rounding(reference)
-        ratios = own / self._scale_of_given.total
+        estimate = self._sample_of_given
+        ratios = intermediates.own_rounding(estimate.reference) / estimate.scale().total
         return max(1.0, quantile(ratios[ratios > 0]))
 
     @cached_property
-    def _scale_of_given(self) -> Scale:
-        return self.measured(replace(self.given, chosen=spaced(self.given.value.size)))
+    def _sample_of_given(self) -> "_Estimate":
+        return self._measure(replace(self.given, chosen=spaced(self.given.value.size)))
+
+    def _measure(self, reference: Sensitivity) -> "_Estimate":
+        estimate = _Estimate(self, reference, reference.value.size, lenient=False)
+        estimate.nudge(SAMPLES)
+        estimate.measure_sums()
+        return estimate
 
     @cached_property
-    def usual(self) -> dict[int, float]:
+    def usual(self) -> list[float]:
         """By input: the median size of the given values."""
-        given = {i: widen(sample(self.given.inputs[i])) for i in self.given.floating}
-        return {i: quantile(np.abs(finite_or_zero(x))) for i, x in given.items()}
+        return [quantile(np.abs(finite_or_zero(widen(sample(x))))) for x in self.given.inputs]
 
     @cached_property
     def structure(self) -> tuple[dict[int, float], tuple[int, ...]]:
@@ -116,11 +116,16 @@ def _typical(local: NDArray, total: NDArray, size: float) -> tuple[float, float]
     return quantile(local, HIGH_SHARE), rms(np.minimum(total, cap or np.inf))
 
 
+def _is_quantised(x: NDArray) -> bool:
+    """Pixels, samples and codes: integers that are computed with as floats."""
+    return x.dtype.kind in "iu" and x.itemsize <= 2
+
+
 class _Estimate:
     """What is known so far of the chosen elements."""
 
     def __init__(self, scales: Scales, reference: Sensitivity, pooled: int, lenient: bool) -> None:
-        self._scales, self._reference = scales, reference
+        self._scales, self.reference = scales, reference
         self._pooled, self._lenient = slice(pooled), lenient
         self._size = self._local = self._total = rough_scale(reference.value).local
         self._responses, self._samples = np.zeros(self._size.shape), 0
@@ -131,9 +136,12 @@ class _Estimate:
 
     def refinements(self) -> Iterator[None]:
         """Pauses after each measurement. Those that most often suffice come first."""
-        reference = self._reference
+        reference = self.reference
         for _ in range(2):
             self.nudge(1)
+            yield
+        if not reference.floating or any(_is_quantised(x) for x in reference.inputs):
+            self._hide(np.inf)  # integers cannot be nudged, so their terms could be of any size
             yield
         for i in reference.floating:
             for terms in intermediates.cancelling_terms(reference, i, self._enlargement(i)):
@@ -166,7 +174,7 @@ class _Estimate:
         return Scale(local, total, self._growth, self._own)
 
     def nudge(self, count: int) -> None:
-        reference = self._reference
+        reference = self.reference
         for _ in range(count if reference.floating else 0):
             response = reference.response(reference.floating, reference.independent)
             self._responses = np.hypot(self._responses, response)
@@ -177,9 +185,9 @@ class _Estimate:
         self._total = np.maximum(self._total, response)
 
     def measure_sums(self) -> None:
-        reference = self._reference
+        reference = self.reference
         for i in reference.floating:  # one at a time, or the signs of two factors would cancel
-            for draw in np.ones, *[reference.cut] * CUTS:
+            for draw in reference.coherent, *[reference.cut] * CUTS:
                 self._total = np.maximum(self._total, reference.response([i], draw))
         terms, _ = self._scales.structure
         self._terms = max([1.0, *terms.values()])
@@ -194,9 +202,17 @@ class _Estimate:
         known = np.zeros(self._size.shape) if self._hidden is None else self._hidden
         self._hidden = np.maximum(known, terms)
 
+    def typical(self) -> tuple[float, float]:
+        """Local and total scales, among the elements that are computed and not a constant fill."""
+        local, total, size, responses = (
+            x[self._pooled] for x in (self._local, self._total, self._size, self._responses)
+        )
+        computed = responses > NUDGE * size
+        kept = computed if computed.any() else slice(None)
+        return _typical(local[kept], total[kept], rms(size[kept]))
+
     def _ceilings(self) -> tuple[float, float]:
-        pooled = self._pooled
-        local, total = _typical(self._local[pooled], self._total[pooled], rms(self._size[pooled]))
+        local, total = self.typical()
         if self._lenient:  # a probe may put every element in a tail, where nothing is typical
             given_local, given_total = self._scales.typical_of_given
             return max(local, given_local / PROBE_LENIENCY), max(total, given_total)
@@ -204,18 +220,18 @@ class _Estimate:
 
     def _probed(self) -> list[int]:
         """The inputs whose values a probe chose."""
-        reference, given = self._reference, self._scales.given
+        reference, given = self.reference, self._scales.given
         return [i for i in reference.floating if reference.inputs[i] is not given.inputs[i]]
 
     def _enlargement(self, position: int) -> float:
         if position not in self._probed():
             return 1.0
-        both = self._reference, self._scales.given
+        both = self.reference, self._scales.given
         now, before = (peak(finite_or_zero(widen(each.inputs[position]))) for each in both)
         return max(1.0, now / (before or 1.0))
 
     def _allow_flushing(self) -> None:
-        lost = intermediates.flushed_inputs(self._reference)
+        lost = intermediates.flushed_inputs(self.reference)
         if not self._lenient:  # a probe's limit already holds the smallest normal number
             lost = lost + self._scales.precision.smallest_normal
         # As a scale: one whose limit is twice what is lost.
@@ -223,7 +239,7 @@ class _Estimate:
 
     def _allow_sharing(self) -> None:
         """An algorithm that shares work among outputs, as an FFT does, shares their errors too."""
-        reference, (_, axes) = self._reference, self._scales.structure
+        reference, (_, axes) = self.reference, self._scales.structure
         if self._terms <= 1:
             return
         if probed := self._probed():  # the contrasts in these are the probe's, not the user's
@@ -237,7 +253,7 @@ class _Estimate:
 
     def _mirror_the_reference(self) -> None:
         """A kernel may be the reference's algorithm in its own precision."""
-        reference = self._reference
+        reference = self.reference
         own = intermediates.own_rounding(reference)
         self._hide(own)
         if reference.oracle.seems_narrow():  # its roundings are not float64's
@@ -266,12 +282,12 @@ class _Estimate:
         self._stored = stored
 
     def _allow_rounded_constants(self) -> None:
-        whole = self._reference.whole()
+        whole = self.reference.whole()
         visible = np.maximum(
             rough_scale(whole.value).local, self._response_of(whole, whole.floating)
         )
         constants = intermediates.rounded_constants(whole, visible, self._terms)
-        self._own = self._reference.choose(constants)
+        self._own = self.reference.choose(constants)
 
     @staticmethod
     def _response_of(reference: Sensitivity, positions: list[int]) -> NDArray:

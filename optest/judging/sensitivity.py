@@ -11,7 +11,7 @@ from optest.model.rounding import NDArray, widen
 from optest_kernels.core.dtypes import FLOAT64, Shape, is_floating
 
 from .oracle import Arrays, Oracle
-from .statistics import finite_or_zero, rms, thinned
+from .statistics import finite_or_zero, rms, sample, thinned
 
 Field: TypeAlias = Callable[[Shape], NDArray]  # draws a factor for each element of an input
 
@@ -49,8 +49,10 @@ class Sensitivity:
 
     @cached_property
     def floating(self) -> list[int]:
-        """Positions of the inputs that can be moved."""
-        return [i for i, x in enumerate(self.inputs) if is_floating(x.dtype) and x.size]
+        """Positions of the inputs that are moved. A mask of zeros and ones is not, beside other
+        floats: nothing rounds it, and (1 - mask) * -1e9 would make every element look uncertain."""
+        found = [i for i, x in enumerate(self.inputs) if is_floating(x.dtype) and x.size]
+        return [i for i in found if not _is_zeros_and_ones(self.inputs[i])] or found
 
     def whole(self) -> "Sensitivity":
         return replace(self, chosen=EVERY_ELEMENT)
@@ -79,6 +81,10 @@ class Sensitivity:
     def independent(self, shape: Shape) -> NDArray:
         """Errors of unit variance."""
         return self.rng.uniform(-(3**0.5), 3**0.5, shape)
+
+    def coherent(self, shape: Shape) -> NDArray:
+        """One error for all. The response is the size of the terms that this input feeds."""
+        return np.ones(())
 
     def cut(self, shape: Shape) -> NDArray:
         """+1 before a random cut and -1 after it, on every axis. A sum responds to this with the
@@ -114,3 +120,7 @@ class Sensitivity:
             stepped = np.abs(up + down) > noise
             found = np.maximum(found, stepped * np.maximum(np.abs(up), np.abs(down)))
             yield found
+
+
+def _is_zeros_and_ones(x: NDArray) -> bool:
+    return all(((part == 0) | (part == 1)).all() for part in (sample(x), x)) and bool(x.any())

@@ -50,6 +50,15 @@ class TestLargeOutputsHideNothing:
         inputs = normal(16, 32), normal(16, 32, seed=1), np.where(CAUSAL, 0, np.float32(-1e30))
         fails_on_given(lambda q, k, m: q @ k.T * 1.001 + m, lambda q, k, m: q @ k.T + m, *inputs)
 
+    @pytest.mark.parametrize(
+        "masked",
+        [lambda y, keep: y + (1 - keep) * -1e9, lambda y, keep: np.where(y > 0.5, y * keep, -1e30)],
+        ids=["by a factor", "by a threshold"],
+    )
+    def test_beside_a_computed_fill(self, masked):
+        inputs = normal(16, 16), CAUSAL.astype(FLOAT32)
+        fails_on_given(lambda x, keep: masked(x * 1.001, keep), masked, *inputs)
+
     def test_over_a_wide_range(self):
         x = np.linspace(-20, 20, 400, dtype=FLOAT32)
         fails_on_given(lambda x: np.exp(np.maximum(x, -6)), np.exp, x)
