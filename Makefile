@@ -7,7 +7,7 @@ verify: $(VENV)/bin/optest
 	$(VENV)/bin/optest verify pool2d cast mean
 
 test: $(VENV)/bin/tox
-	$(VENV)/bin/tox run
+	$(VENV)/bin/tox run-parallel --parallel-live
 
 $(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)

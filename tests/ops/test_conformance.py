@@ -6,4 +6,5 @@ from optest.conformance import pytest_generate_tests, test_grad, test_output
 
 __all__ = ["pytest_generate_tests", "test_grad", "test_output"]
 
-pytestmark = pytest.mark.filterwarnings("error")  # a newcomer's first run must be clean
+# A newcomer's first run must be clean. Garbage that other tests left open is not its fault.
+pytestmark = pytest.mark.filterwarnings("error", "default::ResourceWarning")
