@@ -75,7 +75,9 @@ class Matrix:
             "Loosened checks": _grouped((text, cell) for cell, c in checks for text in c.loosened),
             "Probes that the kernel refused": _gaps(items, lambda check: check.refused),
             "Probes that were left out": _gaps(items, lambda check: check.left_out),
-            "Empty results": _gaps(items, lambda c: [] if c.compared else ["compared no value"]),
+            "Cases with empty results": _gaps(
+                items, lambda c: [] if c.compared else ["a check compared no value"]
+            ),
             "Declared contracts": _grouped(
                 (text, cell) for cell, c in checks for text in c.declared
             ),

@@ -32,7 +32,8 @@ _PAST_HALVES = 2**12  # likewise for bfloat16 at 256, and float16 at 2048
 
 
 def mean() -> Iterator[Case]:
-    yield Case("matrix", {"X": (7, 11)}, probed=True)
+    # Off centre, or an integer mean would often be 0, and a kernel that does nothing would pass.
+    yield Case("matrix", {"X": normal((7, 11), mean=-20, std=30)}, probed=True)
     yield Case("scalar", {"X": ()})
     for size in (1, 7, 33, 257):
         yield Case(f"length_{size}", {"X": (size,)})
