@@ -1,10 +1,14 @@
 """CUDA threads a second in the emulator, and the cost of a launch: python -m benchmarks.emulator"""
 
 import timeit
+from functools import partial
 
 import numpy as np
 
 import optest
+from optest.emulator.function import shipped_function
+from optest_kernels.core.cuda_launch import Launch
+from optest_kernels.core.cuda_program import Program
 
 THREADS, BLOCK, TILE = 2**18, 256, 16
 REPEATS = 3
@@ -49,27 +53,27 @@ EXPECTED = {
 }
 
 
-def seconds(name: str, threads: int, *, check_races: bool, launches: int = 1) -> float:
-    """The best time of one launch, copies included, after checking its result."""
-    kernel = optest.RawKernel(SOURCE, name, check_races=check_races)
+def seconds(name: str, threads: int, *, ptx_alone: bool = False, launches: int = 1) -> float:
+    """The best time of one launch with every check on, copies included. Its result is checked."""
     x = np.random.default_rng(0).integers(0, 8, threads).astype(np.float32)  # sums are exact
     y = np.zeros_like(expected := EXPECTED[name](x))
-
-    def launch() -> None:
-        kernel((threads // BLOCK,), (BLOCK,), (x, y))
-
+    if ptx_alone:  # as the operators' kernels run, and any source that the host cannot compile
+        function = shipped_function(Program(SOURCE, "source.cu", tuple(EXPECTED)), name)
+        launch = partial(function, Launch.of(name, threads // BLOCK, BLOCK, 0), (x, y))
+    else:
+        launch = partial(optest.RawKernel(SOURCE, name), threads // BLOCK, BLOCK, (x, y))
     launch()
     np.testing.assert_array_equal(y, expected)
     return min(timeit.repeat(launch, number=launches, repeat=REPEATS)) / launches
 
 
 def main() -> None:
-    print("| Kernel | M threads/s | With race checks |\n|---|---|---|")
+    print("| Kernel | M threads/s as PTX | As source and then PTX |\n|---|---|---|")
     for name in EXPECTED:
-        rates = [THREADS / seconds(name, THREADS, check_races=on) / 1e6 for on in (False, True)]
+        rates = [THREADS / seconds(name, THREADS, ptx_alone=alone) / 1e6 for alone in (True, False)]
         print(f"| {name} | {rates[0]:.1f} | {rates[1]:.1f} |")
-    smallest = seconds("scale", BLOCK, check_races=True, launches=500)
-    print(f"\nA launch of one block takes {smallest * 1e6:.0f} us.")
+    smallest = seconds("scale", BLOCK, launches=500)
+    print(f"\nA launch of one block through RawKernel takes {smallest * 1e6:.0f} us.")
 
 
 if __name__ == "__main__":

@@ -1,21 +1,27 @@
 """Puts what the worker found into words: what, where, by which thread, and the likely cause."""
 
-import linecache
 import signal
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from optest_kernels.core.cuda_launch import Dim3, Launch
-from optest_kernels.core.cuda_signature import Argument
 
-from .library import Frame, Library, Storage, Variable
-from .worker import Buffer, Checks, Report
+from .executable import Executable, Pointer, Storage, Variable, source_name
+from .worker import Buffer, Checks, Report, shared_limit
 
 _ACCESSES = ("read", "write", "atomic update", "atomic or volatile access")  # optest::Kind
 _WRITE = _ACCESSES.index("write")
 _NULL_REACH = 1 << 32  # an address below this is a null pointer plus an index
+_NO_REGION, _LOCAL_REGION = -1, -2  # as in runtime/protocol.h
+
+# Reports that have words of their own, but are of a kind with others.
+_PUBLIC_KINDS = {
+    "wrong_space": "out_of_bounds",
+    "bad_barrier": "divergent_barrier",
+    "unfilled_barrier": "divergent_barrier",
+    "bad_call": "crash",
+}
 
 
 class Finding(AssertionError):
@@ -34,11 +40,9 @@ class Scene:
     """A report, with all that is needed to read it."""
 
     report: Report
-    library: Library
-    kernel: str
-    launch: Launch
-    arguments: Sequence[Argument]
     buffers: Sequence[Buffer]
+    kernel: Executable
+    launch: Launch
     checks: Checks
 
     @property
@@ -52,40 +56,37 @@ class Scene:
     @property
     def variable(self) -> Variable | None:
         index = self.report["region"] - len(self.buffers)
-        return self.library.variables[index] if index >= 0 else None
+        return self.kernel.variables[index] if index >= 0 else None
 
     @property
-    def is_shared(self) -> bool:
-        return self.variable is not None and self.variable.storage != Storage.GLOBAL
-
-    def region(self) -> tuple[str, int]:
-        """The memory concerned, in words, and its size."""
-        if variable := self.variable:
-            if variable.storage == Storage.DYNAMIC_SHARED:
-                size = self.launch.shared_bytes
-                return f"dynamic shared memory ({size} bytes)", size
-            space = "shared" if self.is_shared else "__device__"
-            name = self.library.source_name(variable)
-            return f"the {space} variable {name!r} ({variable.size} bytes)", variable.size
-        buffer = self.buffers[self.report["region"]]
-        names = " and ".join(f"args[{position}]" for position in sorted(buffer.positions))
-        if len(buffer.positions) > 1:
-            return f"{names} (overlapping, {buffer.size} bytes)", buffer.size
-        array = self.arguments[buffer.positions[0]]
-        return f"{names} ({array.size} x {array.dtype})", buffer.size
-
-    def position(self) -> str:
-        offset = self.report["offset"]
-        if self.variable is None:
-            itemsize = self.arguments[self.buffers[self.report["region"]].positions[0]].itemsize
-            if offset % itemsize == 0:
-                return f"index {offset // itemsize}"
-        return f"byte {offset}"
+    def pointers(self) -> list[Pointer]:
+        """Those that lead to the buffer concerned, if it is one."""
+        index = self.report["region"]
+        pointers = self.buffers[index].pointers if 0 <= index < len(self.buffers) else []
+        return sorted(pointers, key=lambda pointer: pointer.parameter or 0)
 
     def target(self) -> str:
-        if self.report["region"] < 0:
-            return f"address {self.report['offset'] % 2**64:#x}"
-        return f"{self.position()} of {self.region()[0]}"
+        """The memory concerned, in words."""
+        offset, region = self.report["offset"], self.report["region"]
+        if region == _LOCAL_REGION:
+            return f"byte {offset} of the thread's local arrays"
+        if region == _NO_REGION:
+            return f"address {offset % 2**64:#x}"
+        if variable := self.variable:
+            if variable.storage == Storage.DYNAMIC_SHARED:
+                return f"byte {offset} of dynamic shared memory ({self.launch.shared_bytes} bytes)"
+            space = "__device__" if variable.storage == Storage.GLOBAL else "shared"
+            return _in_variable(offset, space, variable.symbol, variable.size)
+        (first, *others), size = self.pointers, self.buffers[region].size
+        if first.parameter is None:
+            space = "__constant__" if first.is_const else "__device__"
+            return _in_variable(offset, space, first.name, size)
+        index, rest = divmod(offset, first.array.itemsize)
+        names = " and ".join(dict.fromkeys(pointer.name for pointer in self.pointers))
+        extent = (
+            f"overlapping, {size} bytes" if others else f"{first.array.size} x {first.array.dtype}"
+        )
+        return f"{f'byte {offset}' if rest else f'index {index}'} of {names} ({extent})"
 
     def who(self, prefix: str = "") -> str:
         block: Any = self.report.get(f"{prefix}block", self.report["block"])
@@ -96,43 +97,41 @@ class Scene:
         )
 
     def trace(self, label: str, prefix: str = "") -> list[str]:
-        frames = self.library.frames(self.report.get(f"{prefix}site", 0))
-        lines = [f"  {label} {self.who(prefix)}"]
-        for depth, frame in enumerate(frames):
-            where = f"{'called from' if depth else 'at'} {Path(frame.file).name}:{frame.line}"
-            lines.append(f"    {where}: {self._text(frame).strip()}")
-        return lines
+        frames = self.kernel.frames(self.report.get(f"{prefix}site", 0))
+        places = [f"    {'called from' if depth else 'at'} {at}" for depth, at in enumerate(frames)]
+        return [f"  {label} {self.who(prefix)}", *places]
 
-    def _text(self, frame: Frame) -> str:
-        program = self.library.program
-        if Path(frame.file).name == Path(program.filename).name:
-            return "".join(program.code.split("\n")[frame.line - 1 : frame.line])
-        linecache.checkcache(frame.file)
-        return linecache.getline(frame.file, frame.line)
+
+def too_much_shared_memory(kernel: Executable, launch: Launch, size: int) -> ValueError:
+    """No finding, as the driver would refuse the launch."""
+    return ValueError(
+        f"{kernel.name}: static and dynamic shared memory come to at least {size}"
+        f" bytes; CUDA allows {shared_limit(launch)}"
+    )
 
 
 def explain(scene: Scene) -> Exception:
-    report, launch = scene.report, scene.launch
-    if report["kind"] == "shared_limit":  # the driver would refuse this launch
-        return ValueError(
-            f"{scene.kernel}: static and dynamic shared memory come to at least {report['size']}"
-            f" bytes; CUDA allows {launch.shared_limit}"
-        )
+    report, launch, name = scene.report, scene.launch, scene.kernel.name
+    if report["kind"] == "shared_limit":
+        return too_much_shared_memory(scene.kernel, launch, report["size"])
     if report["kind"] == "read_only":
-        signature = scene.library.entries[scene.kernel].signature
-        for position in scene.buffers[report["region"]].positions:
-            if not signature.parameters[position].is_const:  # the caller's mistake
-                return ValueError(f"{signature}: args[{position}] is read-only, but is written")
+        for pointer in scene.pointers:
+            if not pointer.is_const:  # the caller's mistake
+                return ValueError(f"{name}: {pointer.name} is read-only, but is written")
     summary, *details = _DESCRIPTIONS[report["kind"]](scene)
     setting = f"  emulated on the CPU, with grid {launch.grid} and block {launch.block}"
-    finding = Finding("\n".join([f"{scene.kernel}: {summary}", *details, setting]))
-    finding.kind, finding.kernel = report["kind"], scene.kernel
+    finding = Finding("\n".join([f"{name}: {summary}", *details, setting]))
+    finding.kind, finding.kernel = _PUBLIC_KINDS.get(report["kind"]) or report["kind"], name
     if "thread" in report:
         finding.block = _coordinates(report["block"], launch.grid)
         finding.thread = _coordinates(report["thread"], launch.block)
-        if frames := scene.library.frames(report["site"]):
-            finding.file, finding.line = frames[0]
+        if frames := scene.kernel.frames(report["site"]):
+            finding.file, finding.line, _ = frames[0]
     return finding
+
+
+def _in_variable(offset: int, space: str, symbol: str, size: int) -> str:
+    return f"byte {offset} of the {space} variable {source_name(symbol)!r} ({size} bytes)"
 
 
 def _coordinates(linear: int, extent: Dim3) -> Dim3:
@@ -141,7 +140,7 @@ def _coordinates(linear: int, extent: Dim3) -> Dim3:
 
 def _out_of_bounds(scene: Scene) -> list[str]:
     offset = scene.report["offset"]
-    if scene.report["region"] < 0:
+    if scene.report["region"] == _NO_REGION:
         cause = "through a null pointer" if 0 <= offset < _NULL_REACH else "outside every buffer"
     else:
         cause = "before its start" if offset < 0 else "past its end"
@@ -162,7 +161,7 @@ def _race(scene: Scene) -> list[str]:
         scope, cure = "between blocks", "blocks run in any order: use an atomic, or two launches"
     elif report["access"] == report["other_access"] == _WRITE:
         scope, cure = "within a block", "two threads write there: use an atomic, or a barrier"
-    elif report["site"] and scene.library.frames(report["site"]) == scene.library.frames(
+    elif report["site"] and scene.kernel.frames(report["site"]) == scene.kernel.frames(
         report["other_site"]
     ):
         scope = "within a block"
@@ -174,6 +173,16 @@ def _race(scene: Scene) -> list[str]:
         *scene.trace(f"{_ACCESSES[report['other_access']]} by", "other_"),
         *scene.trace(f"{_ACCESSES[report['access']]} by"),
         f"  {cure}",
+    ]
+
+
+def _missing_wait(scene: Scene) -> list[str]:
+    return [
+        f"{scene.access} at {scene.target()}, where an asynchronous copy is still in flight",
+        *scene.trace("copy started by", "other_"),
+        *scene.trace(f"{_ACCESSES[scene.report['access']]} by"),
+        "  the thread that copies must wait (cp.async.wait_group), and others need a barrier"
+        " after that",
     ]
 
 
@@ -219,6 +228,7 @@ _DESCRIPTIONS: dict[str, Callable[[Scene], list[str]]] = {
     "out_of_bounds": _out_of_bounds,
     "misaligned": _misaligned,
     "race": _race,
+    "missing_wait": _missing_wait,
     "exited_source": _exited_source,
     "timeout": _timeout,
     "crash": _crash,
@@ -236,6 +246,14 @@ _DESCRIPTIONS: dict[str, Callable[[Scene], list[str]]] = {
         f"uninitialized {scene.access} at {scene.target()}, which no thread has written",
         *scene.trace("by"),
     ],
+    "wrong_space": _plain("an instruction for global memory has a shared or local address"),
+    "bad_barrier": _plain(
+        "barrier {barrier} for {size} threads: barriers are numbered 0 to 15, and count whole warps"
+    ),
+    "unfilled_barrier": _plain(
+        "divergent barrier: barrier {barrier} waits for {size} threads, and only {arrived} come"
+    ),
+    "bad_call": _plain("a call through a pointer that leads to no function"),
     "bad_index": _plain("out-of-bounds index {index} in a shared or local array"),
     "not_in_mask": _plain("a warp operation's mask {scene.mask} leaves out the calling lane"),
     "bad_division": _plain("integer division by zero"),

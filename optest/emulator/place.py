@@ -22,7 +22,7 @@ class EmulatedPlace(LaunchingPlace):
         return found if isinstance(found, str) else None
 
     def describe(self) -> str:
-        return f"CUDA source emulated on the CPU ({toolchain().version})"
+        return f"PTX for sm_80 emulated on the CPU ({toolchain().version})"
 
     def function(self, program: Program, kernel: str) -> Function:
         from .function import shipped_function

@@ -1,4 +1,4 @@
-"""A user's CUDA source: on the GPU for CuPy arrays, and in the emulator for NumPy arrays."""
+"""A user's CUDA source: on the GPU for CuPy arrays, and emulated for NumPy's and torch's."""
 
 import math
 import numbers
@@ -15,9 +15,9 @@ from optest_kernels.core.cuda_launch import Extent, Launch, LaunchingPlace
 from optest_kernels.core.cuda_program import Program
 from optest_kernels.core.errors import UnsupportedError
 
-from . import library
+from . import tensors
 from .findings import Finding
-from .function import EmulatedFunction
+from .function import EmulatedFunction, user_function
 from .place import EMULATED
 
 _FILENAME = "source.cu"  # what messages call the code
@@ -28,7 +28,7 @@ class RawKernel:
     """Called as `cupy.RawKernel` is, with arguments checked against the C++ signature.
 
     `name` is any name expression: "scale", "ns::scale" or "scale<float, 4>"; the kernel need not
-    be `extern "C"`. `options` are NVRTC's, of which the emulator follows -D, -U and -I.
+    be `extern "C"`. `options` are NVRTC's; the emulator always compiles for sm_80.
     `check_races` and `timeout` (CPU seconds for one block) concern the emulator alone.
     """
 
@@ -79,9 +79,9 @@ class RawKernel:
     def _emulate(self, launch: Launch, args: Sequence[Any]) -> None:
         __tracebackhide__ = True
         if self._emulated is None:
-            compiled = library.load(self._program)  # from disk: a header may have been edited
-            self._emulated = EmulatedFunction(compiled, self.name, self._check_races, self._timeout)
-        arguments = self._emulated.signature.bind(args, EMULATED.is_array, convert=False)
+            self._emulated = user_function(self._program, self._check_races, self._timeout)
+        arrays = [tensors.as_array(value) if tensors.is_tensor(value) else value for value in args]
+        arguments = self._emulated.signature.bind(arrays, EMULATED.is_array, convert=False)
         loosened = () if self._check_races else ("check_races=False",)
         try:
             self._emulated(launch, arguments)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from optest_kernels.backends.cuda import nvrtc
 from optest_kernels.core import cuda_signature
 from optest_kernels.core.cuda_program import CompileError, cache_entry, fill, is_intact
 from optest_kernels.core.errors import UnsupportedError
@@ -19,6 +20,7 @@ COMPILER_VARIABLE = "OPTEST_CXX"
 DEVICE_HEADERS = Path(__file__).with_name("device")
 RUNTIME = Path(__file__).with_name("runtime")
 PRELUDE = "optest_prelude.h"
+INSTALL = "pip install '.[emulator]' in optest's checkout"
 
 _OLDEST_GCC = 11  # the first with the parameters that shape its thread instrumentation
 _BINUTILS = ("nm", "addr2line", "c++filt")
@@ -61,6 +63,11 @@ class Toolchain:
         system = [f"-isystem{folder}" for folder in self.cuda_includes]
         return [*_KERNEL_FLAGS, *(f"-I{folder}" for folder in own), *system]
 
+    @property
+    def foreign_folders(self) -> tuple[Path, ...]:
+        """Where the headers lie that are not the user's own."""
+        return (Path(__file__).parent, *self.cuda_includes, Path("/usr/include"))
+
     def compile(self, arguments: Sequence[str | Path], folder: Path) -> None:
         done = subprocess.run(
             [self.compiler, *arguments],
@@ -88,8 +95,8 @@ def find_toolchain() -> Toolchain | str:
     if "__clang__" in macros or int(macros.get("__GNUC__", 0)) < _OLDEST_GCC:
         return f"the CUDA emulator needs GCC {_OLDEST_GCC} or newer, and {name} is not: {advice}"
     includes = _cuda_includes()
-    if not includes:
-        return "the emulator needs CUDA's headers: pip install '.[emulator]' in optest's checkout"
+    if not includes or nvrtc.missing():
+        return f"the CUDA emulator needs NVRTC and CUDA's headers: {INSTALL}"
     return Toolchain(compiler, "GCC " + macros["__VERSION__"].strip('"'), includes)
 
 

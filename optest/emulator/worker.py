@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import ctypes
+import enum
 import json
 import math
 import os
@@ -12,116 +13,129 @@ import sys
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
-import numpy as np
-
 from optest_kernels.core.cuda_launch import Launch
-from optest_kernels.core.cuda_signature import Argument
 
 from . import toolchain
-from .library import Library
+from .executable import PARAMETER_SLOT, SHARED_LIMIT, Arguments, Executable, Pointer, slot_address
 
-_REQUEST, _TRIPLE, _REPLY = struct.Struct("=14IQ"), struct.Struct("=3Q"), struct.Struct("=2I")
-_FIRST_SLOT, _SLOT_BYTES = 1 << 44, 1 << 36
-_PARAMETER_SLOT = 16
+_REQUEST, _TRIPLE, _REPLY = struct.Struct("=16IQ"), struct.Struct("=3Q"), struct.Struct("=2I")
+_ADDRESS = struct.Struct("=Q")
 _TICK_SECONDS = 0.1
-_DESCRIBED_LIBRARIES = 128  # more than the operators have
 _KEPT_ALIGNMENT = 16  # of an array's address: the widest access that a GPU makes
 
 Report = dict[str, Any]  # a finding, as the worker words it
 
 
+class Races(enum.IntEnum):  # those looked for, as in runtime/protocol.h
+    NONE = 0
+    BETWEEN_BLOCKS = 1
+    IN_GLOBAL_MEMORY = 2
+    ALL = 3
+
+
 class Checks(NamedTuple):
-    races: bool
     timeout: float  # CPU seconds for one block
+    races: Races = Races.ALL
+    division: bool = True  # whether dividing an integer by zero is a finding
+    reverse_threads: bool = False
 
 
 @dataclass
 class Buffer:
-    """The bytes of one array argument, or of several that overlap."""
+    """The bytes of one array, or of several that overlap."""
 
     start: int
     end: int
     writable: bool
-    positions: list[int]
-    address: int = 0  # in the worker
+    pointers: list[Pointer]
+    address: int  # in the worker
 
     @property
     def size(self) -> int:
         return self.end - self.start
 
 
-class Pointer(NamedTuple):
-    start: int
-    position: int
-    array: np.ndarray[Any, Any]
-    writable: bool
+class Outcome(NamedTuple):
+    """What a launch did. Nothing of it shows in this process until it is delivered."""
+
+    buffers: Sequence[Buffer]
+    report: Report | None
+    printed: bytes = b""
+    contents: Sequence[bytes] = ()  # of each writable buffer, unless there is a report
+
+    def deliver(self) -> None:
+        if self.printed:
+            sys.stdout.write(self.printed.decode(errors="replace"))
+        writable = (buffer for buffer in self.buffers if buffer.writable)
+        for buffer, content in zip(writable, self.contents, strict=False):
+            # A tensor cannot say that it is read-only, so one that is unchanged is left alone.
+            if content != _memory(buffer).tobytes():
+                _memory(buffer)[:] = content
 
 
-def run(
-    library: Library, kernel: str, launch: Launch, arguments: Sequence[Argument], checks: Checks
-) -> tuple[Report | None, list[Buffer]]:
-    """Run a launch. The arrays change only if it ends with no finding."""
-    entry = library.entries[kernel]
-    may_write = [not parameter.is_const for parameter in entry.signature.parameters]
-    pointers = sorted(
-        Pointer(array.ctypes.data, position, array, may_write[position] and array.flags.writeable)
-        for position, array in enumerate(arguments)
-        if isinstance(array, np.ndarray)
-    )
-    buffers = _lay_out(pointers)
-    parameters = _parameter_bytes(arguments, pointers, buffers)
-    path, variables = _describe(library)
+def run(kernel: Executable, launch: Launch, arguments: Arguments, checks: Checks) -> Outcome:
+    buffers = _lay_out(kernel.memory, arguments.pointers)
+    parameters = _parameter_bytes(arguments.values, buffers)
+    path = os.fsencode(kernel.path)
     header = _REQUEST.pack(
         *launch.grid,
         *launch.block,
         launch.shared_bytes,
-        launch.shared_limit,
+        shared_limit(launch),
         checks.races,
+        checks.division,
+        checks.reverse_threads,
         min(math.ceil(checks.timeout / _TICK_SECONDS), 2**31 - 2),
         len(path),
-        len(library.variables),
+        len(kernel.variables),
         len(buffers),
         len(parameters),
-        entry.offset,
+        kernel.entry,
     )
+    variables = [_TRIPLE.pack(*variable[:3]) for variable in kernel.variables]
     table = [_TRIPLE.pack(buffer.address, buffer.size, buffer.writable) for buffer in buffers]
-    return _worker.exchange([header, path, variables, *table, parameters], buffers), buffers
+    return _worker.exchange([header, path, *variables, *table, parameters], buffers)
 
 
-def _lay_out(pointers: Sequence[Pointer]) -> list[Buffer]:
+def shared_limit(launch: Launch) -> int:
+    """For static and dynamic shared memory together."""
+    return min(launch.shared_limit, SHARED_LIMIT)
+
+
+def _lay_out(variables: Sequence[Pointer], pointers: Sequence[Pointer]) -> list[Buffer]:
     """Arrays that overlap here overlap in the worker; all others lie far apart."""
-    buffers: list[Buffer] = []
-    for start, position, array, writable in pointers:
-        end = start + array.nbytes
-        if buffers and start < buffers[-1].end:
-            last = buffers[-1]
-            last.end, last.writable = max(last.end, end), last.writable or writable
-            last.positions.append(position)
-        else:
-            middle = _FIRST_SLOT + len(buffers) * _SLOT_BYTES + _SLOT_BYTES // 2
-            # A view keeps its offset, but no GPU array starts in the middle of an element.
-            address = middle + (start % _KEPT_ALIGNMENT if array.flags.aligned else 0)
-            buffers.append(Buffer(start, end, writable, [position], address))
+    buffers = [_buffer(variable, slot_address(slot)) for slot, variable in enumerate(variables)]
+    last = None
+    for buffer in sorted((_buffer(each, 0) for each in pointers), key=lambda each: each.start):
+        if last and buffer.start < last.end:
+            last.end, last.writable = max(last.end, buffer.end), last.writable or buffer.writable
+            last.pointers += buffer.pointers
+            continue
+        buffer.address = slot_address(len(buffers))
+        # A view keeps its offset, but no GPU array starts in the middle of an element.
+        if buffer.pointers[0].array.flags.aligned:
+            buffer.address += buffer.start % _KEPT_ALIGNMENT
+        buffers.append(last := buffer)
     return buffers
 
 
-def _parameter_bytes(
-    arguments: Sequence[Argument], pointers: Sequence[Pointer], buffers: Sequence[Buffer]
-) -> bytes:
-    values = list(arguments)
-    shift = {position: b.address - b.start for b in buffers for position in b.positions}
-    for pointer in pointers:
-        values[pointer.position] = struct.pack("=Q", pointer.start + shift[pointer.position])
-    return b"".join([value + bytes(-len(value) % _PARAMETER_SLOT) for value in values])
+def _buffer(pointer: Pointer, address: int) -> Buffer:
+    array = pointer.array
+    start, writable = array.ctypes.data, array.flags.writeable and not pointer.is_const
+    return Buffer(start, start + array.nbytes, writable, [pointer], address)
 
 
-@lru_cache(_DESCRIBED_LIBRARIES)
-def _describe(library: Library) -> tuple[bytes, bytes]:
-    variables = b"".join(_TRIPLE.pack(*variable[:3]) for variable in library.variables)
-    return os.fsencode(library.path), variables
+def _parameter_bytes(values: Sequence[bytes], buffers: Sequence[Buffer]) -> bytes:
+    slots = [bytearray(value) + bytes(-len(value) % PARAMETER_SLOT) for value in values]
+    for buffer in buffers:
+        for pointer in buffer.pointers:
+            if pointer.parameter is not None:
+                slot, shift = slots[pointer.parameter], buffer.address - buffer.start
+                (address,) = _ADDRESS.unpack_from(slot, pointer.offset)
+                _ADDRESS.pack_into(slot, pointer.offset, address + shift)
+    return b"".join(slots)
 
 
 def _memory(buffer: Buffer) -> memoryview:
@@ -135,7 +149,7 @@ class _Worker:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
 
-    def exchange(self, head: Sequence[bytes], buffers: Sequence[Buffer]) -> Report | None:
+    def exchange(self, head: Sequence[bytes], buffers: Sequence[Buffer]) -> Outcome:
         with self._lock:
             if self._process is None or self._process.poll() is not None:
                 self.stop()
@@ -147,15 +161,15 @@ class _Worker:
             assert process.stdin and process.stdout
             try:
                 _send(process.stdin, head, buffers)
-                report = _receive(process.stdout, buffers)
+                outcome = _receive(process.stdout, buffers)
             except (BrokenPipeError, EOFError):
-                report = {"kind": "lost", "status": process.wait()}
+                outcome = Outcome(buffers, {"kind": "lost", "status": process.wait()})
             except BaseException:  # an interrupt leaves the conversation in mid-sentence
                 self.stop()
                 raise
-            if report:
+            if outcome.report:
                 self.stop()
-            return report
+            return outcome
 
     def stop(self) -> None:
         if process := self._process:
@@ -176,17 +190,13 @@ def _send(pipe: IO[bytes], head: Sequence[bytes], buffers: Sequence[Buffer]) -> 
     pipe.flush()
 
 
-def _receive(pipe: IO[bytes], buffers: Sequence[Buffer]) -> Report | None:
+def _receive(pipe: IO[bytes], buffers: Sequence[Buffer]) -> Outcome:
     printed_bytes, finding_bytes = _REPLY.unpack(_read(pipe, _REPLY.size))
-    if printed_bytes:
-        sys.stdout.write(_read(pipe, printed_bytes).decode(errors="replace"))
+    printed = _read(pipe, printed_bytes)
     if finding_bytes:
-        report: Report = json.loads(_read(pipe, finding_bytes))
-        return report
-    for buffer in buffers:
-        if buffer.writable and buffer.size:
-            _memory(buffer)[:] = _read(pipe, buffer.size)
-    return None
+        return Outcome(buffers, json.loads(_read(pipe, finding_bytes)), printed)
+    contents = [_read(pipe, buffer.size) for buffer in buffers if buffer.writable]
+    return Outcome(buffers, None, printed, contents)
 
 
 def _read(pipe: IO[bytes], size: int) -> bytes:

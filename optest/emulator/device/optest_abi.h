@@ -11,7 +11,8 @@ constexpr unsigned PARAMETER_SLOT = 16;  // each argument starts at a multiple o
 // EXCHANGE is an atomic that plain reads may race with: compare-and-swap loops start from one.
 enum class Kind : unsigned { READ, WRITE, ATOMIC, EXCHANGE };
 
-enum class Collective { SHUFFLE, BALLOT, MATCH, SYNC, ACTIVE_MASK };
+// Only PTX has the last two: a warp's arrival at a counted barrier, and any other joint step.
+enum class Collective { SHUFFLE, BALLOT, MATCH, SYNC, ACTIVE_MASK, ARRIVE, TOGETHER };
 
 }  // namespace optest
 

@@ -27,10 +27,10 @@ void call(void (*)(Parameter...), std::index_sequence<Position...>) {
 template <class... Parameter>
 std::index_sequence_for<Parameter...> positions(void (*)(Parameter...));
 
-template <int Index> struct Instance;  // each specialisation names a `kernel`
+template <class Codes> struct Instance;  // its one specialisation names the `kernel`
 
-template <int Index, int ThreadBound, class Codes> __attribute__((flatten, used)) void entry() {
-  constexpr auto kernel = Instance<Index>::kernel;
+template <int ThreadBound, class Codes> __attribute__((flatten, used)) void entry() {
+  constexpr auto kernel = Instance<Codes>::kernel;
   call<kernel>(kernel, decltype(positions(kernel)){});
 }
 
@@ -45,9 +45,9 @@ template <int Index, int ThreadBound, class Codes> __attribute__((flatten, used)
       OPTEST_BOUND_IF(128, __VA_ARGS__) | OPTEST_BOUND_IF(256, __VA_ARGS__) | \
       OPTEST_BOUND_IF(512, __VA_ARGS__)
 
-#define OPTEST_ENTRY(index, ...)                 \
-  template <> struct optest::Instance<index> {   \
-    static constexpr auto kernel = &__VA_ARGS__; \
-  };                                             \
-  template void                                  \
-  optest::entry<index, OPTEST_BOUND(__VA_ARGS__), decltype(optest_signature::of(&__VA_ARGS__))>();
+#define OPTEST_ENTRY(...)                                              \
+  using OptestCodes = decltype(optest_signature::of(&__VA_ARGS__));    \
+  template <> struct optest::Instance<OptestCodes> {                   \
+    static constexpr auto kernel = &__VA_ARGS__;                       \
+  };                                                                   \
+  template void optest::entry<OPTEST_BOUND(__VA_ARGS__), OptestCodes>();

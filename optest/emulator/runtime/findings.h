@@ -10,12 +10,12 @@
 extern "C" {
 Dim3 threadIdx, blockIdx, blockDim, gridDim;
 int warpSize = 32;
+unsigned current_thread;  // counted with x fastest, as is current_block
 }
 
 inline Request request;
 inline uintptr_t library_start, library_constants_end;  // code and constants precede variables
-inline uint64_t current_block;                          // both counted with x fastest
-inline unsigned current_thread;
+inline uint64_t current_block;
 
 inline char printed[1 << 20];  // the size of CUDA's own printf buffer
 

@@ -46,6 +46,15 @@ class Memory {
       fail("read_only", region, address, size, kind, site);
   }
 
+  // Moves the write just checked to another time. An asynchronous copy is checked as it starts,
+  // and happens only when its thread waits for it.
+  void redate_write(uintptr_t address, uint64_t size, uint32_t time) {
+    if (request.races != Races::ALL) return;
+    Region& region = *variable_before(address);
+    for (Cell& cell : region.shadow.cells(address - region.start, size, region.size))
+      cell.write.time = time;
+  }
+
   bool is_writable_global(uintptr_t address) {
     const Region* region = nearest(address);
     return region && region->writable && !region->is_shared();
@@ -110,9 +119,11 @@ class Memory {
 
   void track(Region& region, uint64_t offset, uint64_t size, Kind kind, uintptr_t site) {
     if (region.storage == Storage::SHARED && !region.used) count_shared(region, site);
-    if (!request.check_races || region.storage == Storage::COMPILER_GUARD) return;
-    const Access access = {ordering.now, current_thread, site, unsigned(kind)};
     const bool shared = region.is_shared();
+    if (request.races == Races::NONE || (shared && request.races != Races::ALL) ||
+        region.storage == Storage::COMPILER_GUARD)
+      return;
+    const Access access = {ordering.now, current_thread, site, unsigned(kind)};
     bool written = false;
     for (Cell& cell : region.shadow.cells(offset, size, region.size)) {
       if (shared) forget_earlier_blocks(cell);
@@ -129,7 +140,7 @@ class Memory {
       cell = {};
   }
 
-  // Which variables belong to which kernel is known only as they are used.
+  // In C++ source, which variables belong to which kernel is known only as they are used.
   __attribute__((noinline)) void count_shared(Region& region, uintptr_t site) {
     region.used = true;
     shared_bytes_ += region.size;
@@ -140,7 +151,7 @@ class Memory {
   [[noreturn]] __attribute__((noinline)) static void race(const Region& region, uint64_t offset,
                                                           uint64_t size, Access now,
                                                           Access earlier) {
-    report("race", now.site,
+    report(earlier.time == IN_FLIGHT ? "missing_wait" : "race", now.site,
            {{"region", region.id},
             {"offset", offset},
             {"size", size},
@@ -155,7 +166,7 @@ class Memory {
                                                           uintptr_t address, uint64_t size,
                                                           Kind kind, uintptr_t site) {
     report(finding, site,
-           {{"region", region ? region->id : -1},
+           {{"region", region ? region->id : NO_REGION},
             {"offset", address - (region ? region->start : 0)},
             {"size", size},
             {"access", kind}});

@@ -13,16 +13,21 @@ struct Dim3 {
   uint64_t volume() const { return uint64_t(x) * y * z; }
 };
 
+enum class Races : uint32_t { NONE, BETWEEN_BLOCKS, IN_GLOBAL_MEMORY, ALL };  // those looked for
+
 struct Request {
   Dim3 grid, block;
-  uint32_t dynamic_shared_bytes, shared_limit, check_races, timeout_ticks;
+  uint32_t dynamic_shared_bytes, shared_limit;
+  Races races;
+  uint32_t check_division, reverse_threads, timeout_ticks;
   uint32_t path_bytes, variable_count, buffer_count, parameter_bytes;
-  uint64_t entry;  // from the start of the library
+  uint64_t entry;  // from the start of the library; 0 for translated PTX, which names its own
 };
 
 enum class Storage : uint64_t { GLOBAL, SHARED, DYNAMIC_SHARED, COMPILER_GUARD };
 
-// A variable of the library. The offsets of all but GLOBAL ones are in its thread-local segment.
+// A variable of the library. The offsets of all but GLOBAL ones are in its thread-local segment,
+// or for translated PTX in the window of shared memory.
 struct Variable {
   uint64_t offset, size;
   Storage storage;
@@ -39,6 +44,7 @@ struct Reply {
 // Buffer n lies in the middle of slot n, so a stray index still tells which buffer it has left.
 constexpr uint64_t FIRST_SLOT = 1ull << 44;
 constexpr int SLOT_SHIFT = 36;
+constexpr int NO_REGION = -1, LOCAL_REGION = -2;  // in a finding, for want of a buffer or variable
 constexpr long TICK_MICROSECONDS = 100'000;  // of CPU time, so a busy machine causes no timeout
 
 inline int reply_descriptor;

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "../device/optest_abi.h"
@@ -17,7 +18,13 @@ using optest::Kind;
 using optest::WARP_SIZE;
 
 constexpr unsigned MAX_THREADS = 1024;
+constexpr unsigned MAX_WARPS = MAX_THREADS / WARP_SIZE;
 constexpr int TIME_BITS = 30;
+// The time of an asynchronous copy that nobody has waited for, which precedes nothing.
+constexpr uint32_t IN_FLIGHT = (1u << TIME_BITS) - 1;
+
+// For each warp of the block, the time before which its accesses are known to have happened.
+using WarpTimes = std::array<uint32_t, MAX_WARPS>;
 
 struct Access {
   uint64_t time : TIME_BITS;  // 0: none yet
@@ -38,6 +45,7 @@ class Ordering {
     now = 0;
     blocks_.clear();
     memset(threads_, 0, blockDim.volume() * sizeof *threads_);
+    std::fill_n(warps_, (blockDim.volume() + WARP_SIZE - 1) / WARP_SIZE, WarpTimes{});
   }
 
   void start_block() {
@@ -47,6 +55,14 @@ class Ordering {
   }
 
   void barrier() { last_barrier_ = advance(); }
+
+  // A barrier for some of the warps gathers what each knew on arriving, for those that wait at it.
+  void arrive(unsigned warp, WarpTimes& barrier) {
+    merge(barrier, warps_[warp]);
+    barrier[warp] = advance();
+  }
+
+  void pass(unsigned warp, const WarpTimes& barrier) { merge(warps_[warp], barrier); }
 
   // Each lane learns all that the others knew, as vector clocks do.
   void sync_warp(unsigned first_thread, unsigned lanes) {
@@ -78,10 +94,12 @@ class Ordering {
     if (earlier.time < block_start)
       return earlier.time == 0 ||
              (block_has_acquired_ && earlier.time < blocks_[block_of(earlier)].released);
-    if (earlier.time < last_barrier_ || earlier.thread == current_thread) return true;
+    if (earlier.time < last_barrier_ || request.races == Races::BETWEEN_BLOCKS) return true;
+    if (earlier.thread == current_thread) return earlier.time != IN_FLIGHT;
     const Thread &self = threads_[current_thread], &other = threads_[earlier.thread];
     const bool same_warp = earlier.thread / WARP_SIZE == current_thread / WARP_SIZE;
     return (same_warp && earlier.time < self.synced_with[earlier.thread % WARP_SIZE]) ||
+           earlier.time < warps_[current_thread / WARP_SIZE][earlier.thread / WARP_SIZE] ||
            (earlier.time < other.released && earlier.time < self.acquired);
   }
 
@@ -98,8 +116,12 @@ class Ordering {
     uint32_t released, acquired, synced_with[WARP_SIZE];
   };
 
+  static void merge(WarpTimes& into, const WarpTimes& from) {
+    for (unsigned warp = 0; warp < MAX_WARPS; ++warp) into[warp] = std::max(into[warp], from[warp]);
+  }
+
   uint32_t advance() {
-    if (++now >> TIME_BITS) report("too_long", 0);
+    if (++now == IN_FLIGHT) report("too_long", 0);
     return now;
   }
 
@@ -107,6 +129,7 @@ class Ordering {
   bool block_has_acquired_;
   std::vector<Block> blocks_;
   Thread threads_[MAX_THREADS];
+  WarpTimes warps_[MAX_WARPS];
 };
 
 inline Ordering ordering;

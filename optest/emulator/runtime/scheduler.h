@@ -9,8 +9,17 @@
 using optest::Bits;
 using optest::Collective;
 
+constexpr unsigned ALL_LANES = ~0u;
+
+template <class Visit> void each_lane(unsigned lanes, Visit visit) {
+  for (; lanes; lanes &= lanes - 1) visit(unsigned(__builtin_ctz(lanes)));
+}
+
 class Scheduler {
  public:
+  // A step that the lanes in `group` take as one, given what each of them brought.
+  template <class Lane> using Step = void (*)(Lane* const* lanes, unsigned group, int tag);
+
   void start_launch(void (*kernel)()) {
     kernel_ = kernel;
     thread_count_ = blockDim.volume();
@@ -25,12 +34,12 @@ class Scheduler {
     for (unsigned warp = 0; warp < warp_count_; ++warp)
       warps_[warp] = {lanes_of(warp), lanes_of(warp)};
     do {
-      bool spinning;
-      do {
-        spinning = false;
-        for (unsigned warp = 0; warp < warp_count_; ++warp) spinning |= run_warp(warp);
-      } while (spinning);
+      while (any_warp(&Warp::ready))
+        for (unsigned turn = 0; turn < warp_count_; ++turn)
+          run_warp(request.reverse_threads ? warp_count_ - 1 - turn : turn);
     } while (release_barrier());
+    for (CountedBarrier& barrier : counted_)
+      if (barrier.arrived) barrier = {};
   }
 
   // The rest is called by the current thread, on its fiber.
@@ -51,6 +60,29 @@ class Scheduler {
     return self.result;
   }
 
+  // Waits for the lanes in `mask` that come with the same step and tag, then takes the step once.
+  template <class Lane>
+  void together(unsigned mask, Lane& own, Step<Lane> step, int tag, uintptr_t site) {
+    threads_[current_thread].step = reinterpret_cast<Step<void>>(step);
+    collective(Collective::TOGETHER, mask, Bits(&own), tag, site);
+  }
+
+  // A step for which all 32 lanes must come to the same site, which is its tag.
+  template <class Lane> void whole_warp(Lane& own, uintptr_t site, Step<Lane> step) {
+    threads_[current_thread].needs_whole_warp = true;
+    together(ALL_LANES, own, step, site, site);
+    threads_[current_thread].needs_whole_warp = false;
+  }
+
+  // A barrier that a stated number of threads complete. They count, and wait, as whole warps.
+  int counted_barrier(bool predicate, unsigned id, unsigned threads, bool waits, uintptr_t site) {
+    if (id >= BARRIER_COUNT || !threads || threads % WARP_SIZE)
+      report("bad_barrier", site, {{"barrier", id}, {"size", threads}});
+    Thread& self = threads_[current_thread];
+    self.label = threads / WARP_SIZE, self.waits = waits;
+    return collective(Collective::ARRIVE, ALL_LANES, predicate, id, site);
+  }
+
   void yield() { suspend(&Warp::yielded); }
 
   // A thread that keeps using atomics may be waiting for another, which must get its turn.
@@ -61,6 +93,7 @@ class Scheduler {
  private:
   static constexpr unsigned POLLS_PER_TURN = 16;  // few enough to spin cheaply; any number is right
   static constexpr Bits UNDEFINED = ~Bits(0);     // NaN in every floating type, and -1
+  static constexpr unsigned BARRIER_COUNT = 16;   // that PTX gives a block
 
   struct Thread {
     Dim3 index;
@@ -70,19 +103,27 @@ class Scheduler {
     Collective operation;
     unsigned mask, source;
     Bits value, result;
+    Step<void> step;
+    bool needs_whole_warp, waits;
   };
 
   struct Warp {  // masks of lanes
-    unsigned alive, ready, at_barrier = 0, at_collective = 0, yielded = 0;
+    unsigned alive, ready, at_barrier = 0, at_collective = 0, at_counted = 0, yielded = 0;
   };
 
-  template <class Visit> static void each_lane(unsigned lanes, Visit visit) {
-    for (; lanes; lanes &= lanes - 1) visit(unsigned(__builtin_ctz(lanes)));
+  struct CountedBarrier {
+    unsigned arrived, waiting;  // masks of warps
+    int expected_warps, true_predicates;
+    WarpTimes known;
+  };
+
+  bool any_warp(unsigned Warp::* state) const {
+    return std::any_of(warps_, warps_ + warp_count_, [&](const Warp& warp) { return warp.*state; });
   }
 
   unsigned lanes_of(unsigned warp) const {
     const unsigned count = thread_count_ - warp * WARP_SIZE;
-    return count >= WARP_SIZE ? ~0u : (1u << count) - 1;
+    return count >= WARP_SIZE ? ALL_LANES : (1u << count) - 1;
   }
 
   [[noreturn]] static void fiber_body();
@@ -103,17 +144,19 @@ class Scheduler {
     switch_context(context_, *thread.fiber);
   }
 
-  // Returns whether a lane has only given up its turn, and so can run again.
-  bool run_warp(unsigned index) {
+  // A lane that has only given up its turn is ready again afterwards.
+  void run_warp(unsigned index) {
     Warp& warp = warps_[index];
     while (warp.ready) {
-      each_lane(std::exchange(warp.ready, 0),
-                [&](unsigned lane) { resume(index * WARP_SIZE + lane); });
+      for (unsigned lanes = std::exchange(warp.ready, 0); lanes;) {
+        const int lane = request.reverse_threads ? 31 - __builtin_clz(lanes) : __builtin_ctz(lanes);
+        lanes ^= 1u << lane;
+        resume(index * WARP_SIZE + lane);
+      }
       for (unsigned waiting = warp.at_collective; waiting;)
         waiting &= ~settle(index, __builtin_ctz(waiting));
     }
     warp.ready = std::exchange(warp.yielded, 0);
-    return warp.ready;
   }
 
   // The lanes that wait at the same collective as `leader`.
@@ -122,9 +165,12 @@ class Scheduler {
     const Thread& first = lanes[leader];
     unsigned group = 0;
     each_lane(warps_[index].at_collective, [&](unsigned lane) {
-      const bool same =
-          lanes[lane].operation == first.operation && lanes[lane].mask == first.mask &&
-          (first.operation != Collective::ACTIVE_MASK || lanes[lane].value == first.value);
+      const Thread& other = lanes[lane];
+      const Collective operation = first.operation;
+      const bool same = other.operation == operation && other.mask == first.mask &&
+                        (operation != Collective::ACTIVE_MASK || other.value == first.value) &&
+                        (operation < Collective::ARRIVE || other.source == first.source) &&
+                        (operation != Collective::TOGETHER || other.step == first.step);
       group |= unsigned(same) << lane;
     });
     return group;
@@ -138,6 +184,10 @@ class Scheduler {
     const unsigned group = group_of(index, leader);
     if (operation != Collective::ACTIVE_MASK && group != (lanes[leader].mask & warp.alive))
       return group;
+    warp.at_collective &= ~group;
+    warp.ready |= group;
+    if (operation == Collective::ARRIVE) return arrive(index, group), group;
+    if (operation == Collective::TOGETHER) return take_step(index, group), group;
 
     const auto holding = [&](Bits value) {
       unsigned found = 0;
@@ -152,9 +202,59 @@ class Scheduler {
                                                             : votes;
     });
     if (operation == Collective::SYNC) ordering.sync_warp(index * WARP_SIZE, group);
-    warp.at_collective &= ~group;
-    warp.ready |= group;
     return group;
+  }
+
+  void take_step(unsigned index, unsigned group) {
+    const unsigned first = index * WARP_SIZE;
+    current_thread = first + __builtin_ctz(group);
+    const Thread& leader = threads_[current_thread];
+    if (leader.needs_whole_warp && group != ALL_LANES)
+      report_absent("divergent_warp", current_thread, first + __builtin_ctz(~group));
+    void* brought[WARP_SIZE];
+    each_lane(group, [&](unsigned lane) {
+      brought[lane] = reinterpret_cast<void*>(threads_[first + lane].value);
+    });
+    leader.step(brought, group, leader.source);
+  }
+
+  void arrive(unsigned index, unsigned group) {
+    const Thread* lanes = &threads_[index * WARP_SIZE];
+    const Thread& leader = lanes[__builtin_ctz(group)];
+    CountedBarrier& barrier = counted_[leader.source];
+    barrier.arrived |= 1u << index, barrier.expected_warps = leader.label;
+    each_lane(group, [&](unsigned lane) { barrier.true_predicates += lanes[lane].value; });
+    ordering.arrive(index, barrier.known);
+    if (leader.waits) {
+      barrier.waiting |= 1u << index;
+      warps_[index].at_counted = std::exchange(warps_[index].ready, 0);
+    }
+    if (__builtin_popcount(barrier.arrived) == barrier.expected_warps) release(barrier);
+  }
+
+  void release(CountedBarrier& barrier) {
+    for (unsigned index = 0; index < warp_count_; ++index) {
+      if (!(barrier.waiting >> index & 1)) continue;
+      ordering.pass(index, barrier.known);
+      warps_[index].ready = std::exchange(warps_[index].at_counted, 0);
+      each_lane(warps_[index].ready, [&](unsigned lane) {
+        threads_[index * WARP_SIZE + lane].result = barrier.true_predicates;
+      });
+    }
+    barrier = {};
+  }
+
+  // The count includes warps that have ended, so for want of them a GPU hangs too.
+  void report_stuck_counted_barrier() const {
+    for (const CountedBarrier& barrier : counted_) {
+      if (!barrier.waiting) continue;
+      const unsigned index = __builtin_ctz(barrier.waiting);
+      current_thread = index * WARP_SIZE + __builtin_ctz(warps_[index].alive);
+      report("unfilled_barrier", threads_[current_thread].site,
+             {{"barrier", &barrier - counted_},
+              {"size", barrier.expected_warps * WARP_SIZE},
+              {"arrived", __builtin_popcount(barrier.arrived) * WARP_SIZE}});
+    }
   }
 
   Bits shuffled(unsigned index, unsigned lane, unsigned group) const {
@@ -177,9 +277,11 @@ class Scheduler {
       if (warp.alive) leader = index * WARP_SIZE + __builtin_ctz(warp.alive);
     }
     if (leader < 0) return false;
+    if (any_warp(&Warp::at_counted)) report_stuck_counted_barrier();
     barrier_count_ = 0;
     for (unsigned thread = 0; thread < thread_count_; ++thread) {
-      if (!threads_[thread].fiber || threads_[thread].label != threads_[leader].label)
+      if (!threads_[thread].fiber) continue;  // a thread that has returned holds nobody up
+      if (threads_[thread].label != threads_[leader].label)
         report_absent("divergent_barrier", leader, thread);
       barrier_count_ += threads_[thread].value;
     }
@@ -209,7 +311,8 @@ class Scheduler {
   unsigned thread_count_, warp_count_, polls_;
   int barrier_count_;
   Thread threads_[MAX_THREADS];
-  Warp warps_[MAX_THREADS / WARP_SIZE];
+  Warp warps_[MAX_WARPS];
+  CountedBarrier counted_[BARRIER_COUNT];
   Context context_;
   std::deque<Context> fibers_;
   std::vector<Context*> idle_;

@@ -9,14 +9,17 @@
 #include <map>
 #include <string>
 
-#include "hooks.h"
+#include "ptx_matrices.h"
 
 namespace {
+
+constexpr uint64_t SHARED_WINDOW_BYTES = 1 << 30;  // as in ptx/translate.py
 
 volatile sig_atomic_t ticks_in_block = -1;  // -1 between launches
 
 // The innermost frame that belongs to the kernel.
 uintptr_t interrupted_site() {
+  if (!request.entry) return ptx_site;
   void* frames[32];
   const int count = backtrace(frames, std::size(frames));
   for (int i = 0; i < count; ++i)
@@ -36,7 +39,8 @@ void watch_for_crashes_and_hangs() {
   static char handler_stack[1 << 18];  // the crash may be an overflow of the thread's own
   const stack_t stack = {handler_stack, 0, sizeof handler_stack};
   sigaltstack(&stack, nullptr);
-  interrupted_site();  // loads the unwinder, which a signal handler could not do safely
+  void* frame;
+  backtrace(&frame, 1);  // loads the unwinder, which a signal handler could not do safely
 
   struct sigaction action = {};
   action.sa_flags = SA_ONSTACK | SA_RESTART;
@@ -50,7 +54,7 @@ void watch_for_crashes_and_hangs() {
 }
 
 struct Library {
-  uintptr_t start, constants_end, shared_start;
+  uintptr_t start, constants_end, shared_start, ptx_entry;
 };
 
 Library load(const std::string& path) {
@@ -59,10 +63,11 @@ Library load(const std::string& path) {
   const auto symbol = [&](const char* name) { return uintptr_t(dlsym(handle, name)); };
   link_map* map;
   dlinfo(handle, RTLD_DI_LINKMAP, &map);
+  if (const uintptr_t entry = symbol("ptx_entry")) return {0, 0, SHARED_WINDOW, entry};
   symbol("optest_dynamic_shared");  // allocates the thread-local segment
   void* shared;
   dlinfo(handle, RTLD_DI_TLS_DATA, &shared);
-  return {map->l_addr, uintptr_t(map->l_ld), uintptr_t(shared)};
+  return {map->l_addr, uintptr_t(map->l_ld), uintptr_t(shared), 0};
 }
 
 template <class T> std::vector<T> receive_all(size_t count) {
@@ -71,7 +76,8 @@ template <class T> std::vector<T> receive_all(size_t count) {
   return items;
 }
 
-void receive_library() {
+// Returns the address of the kernel.
+uintptr_t receive_library() {
   static std::map<std::string, Library> loaded;
   std::string path(request.path_bytes, '\0');
   receive(path.data(), path.size());
@@ -88,20 +94,26 @@ void receive_library() {
          true});
   std::sort(memory.variables.begin(), memory.variables.end(),
             [](const Region& a, const Region& b) { return a.start < b.start; });
+  return request.entry ? library.start + request.entry : library.ptx_entry;
+}
+
+void map_at(uintptr_t address, uint64_t bytes) {
+  void* start = reinterpret_cast<void*>(address);
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
+  if (mmap(start, bytes, PROT_READ | PROT_WRITE, flags, -1, 0) != start)
+    give_up("cannot map the kernel's memory");
 }
 
 // Small mappings are kept from launch to launch, since fresh pages cost more than a tiny kernel.
 void map_slot(size_t slot, const Buffer& buffer) {
   constexpr uint64_t KEPT_BYTES = 1 << 22;
   static std::map<size_t, uint64_t> mapped;
-  void* start = reinterpret_cast<void*>(buffer.address & -KEPT_BYTES);
+  const uintptr_t start = buffer.address & -KEPT_BYTES;
   const uint64_t bytes =
       ((buffer.address % KEPT_BYTES + buffer.size) / KEPT_BYTES + 1) * KEPT_BYTES;
   if (mapped[slot] == bytes) return;
-  if (mapped[slot]) munmap(start, mapped[slot]);
-  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
-  if (mmap(start, bytes, PROT_READ | PROT_WRITE, flags, -1, 0) != start)
-    give_up("cannot map a buffer");
+  if (mapped[slot]) munmap(reinterpret_cast<void*>(start), mapped[slot]);
+  map_at(start, bytes);
   mapped[slot] = bytes;
 }
 
@@ -118,11 +130,11 @@ void receive_arguments() {
     receive(reinterpret_cast<void*>(buffer.start), buffer.size);
 }
 
-void run_grid() {
+void run_grid(uintptr_t kernel) {
   gridDim = request.grid, blockDim = request.block;
   ordering.start_launch();
   memory.start_launch();
-  scheduler.start_launch(reinterpret_cast<void (*)()>(library_start + request.entry));
+  scheduler.start_launch(reinterpret_cast<void (*)()>(kernel));
   current_block = 0;
   for (blockIdx.z = 0; blockIdx.z < gridDim.z; ++blockIdx.z)
     for (blockIdx.y = 0; blockIdx.y < gridDim.y; ++blockIdx.y)
@@ -143,11 +155,13 @@ int main() {
   stdout = fmemopen(printed, sizeof printed, "w");
   setvbuf(stdout, nullptr, _IONBF, 0);
   watch_for_crashes_and_hangs();
+  map_at(SHARED_WINDOW, SHARED_WINDOW_BYTES);
+  map_at(LOCAL_WINDOW, (MAX_THREADS + 1) * LocalMemory::BYTES);
   for (;;) {
     receive(&request, sizeof request);
-    receive_library();
+    const uintptr_t kernel = receive_library();
     receive_arguments();
-    run_grid();
+    run_grid(kernel);
     send_reply(nullptr, 0);
     for (const Region& buffer : memory.buffers)
       if (buffer.writable) send(reinterpret_cast<void*>(buffer.start), buffer.size);

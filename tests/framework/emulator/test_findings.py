@@ -9,7 +9,7 @@ import optest
 from optest.emulator.findings import Finding
 
 HEAD = """#include <cuda_fp16.h>
-#include <assert.h>
+
 __global__ void k(const float* x, float* y, int n) {
   const int t = threadIdx.x, i = blockIdx.x * blockDim.x + t;
 """
@@ -156,7 +156,7 @@ ORDERING = {
         "race within a block on byte 3",
     ),
     "barrier in a branch": (
-        "if (t < 32) __syncthreads();  // here",
+        "if (t < 32) __syncthreads();  // here\n__syncthreads();",
         "divergent barrier.*thread .32, 0, 0.",
     ),
     "barrier in each branch": (
@@ -172,7 +172,7 @@ ORDERING = {
         "race between blocks",
     ),
     "barrier in an uneven loop": (
-        "for (int r = t; r < 100; r += 64) __syncthreads();  // here",
+        "for (int r = t; r < 100; r += 64) __syncthreads();  // here\n__syncthreads();",
         "divergent barrier",
     ),
     "shuffle in a branch": (

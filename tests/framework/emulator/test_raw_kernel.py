@@ -119,38 +119,37 @@ def test_shared_memory_limit_and_opting_in():
     kernel.max_dynamic_shared_size_bytes = 100_000
     kernel(1, 1, (y, np.int32(24_999)), shared_mem=100_000)
     assert y == 6
-    kernel.max_dynamic_shared_size_bytes = 2**20
-    with pytest.raises(ValueError, match="the emulator allows"):
+    kernel.max_dynamic_shared_size_bytes = 140_000
+    with pytest.raises(ValueError, match="beside 32768 static bytes the emulator allows 134144"):
         kernel(1, 1, (y, np.int32(1)))
 
 
 @pytest.mark.parametrize(
-    ("feature", "header", "body"),
+    ("feature", "code"),
     [
-        ("inline PTX", "math.h", 'asm("mov.u32 %0, %%laneid;" : "=r"(*y));'),
-        ("inline PTX", "math.h", 'asm volatile("ex2.approx.f32 %0, %0;" : "+f"(*(float*)y));'),
-        ("tensor cores", "mma.h", ""),
-        ("memory allocation", "math.h", "*(int**)y = new int;"),
-        ("textures", "math.h", "*y = tex1Dfetch<int>(0, 0);"),
-        ("cooperative groups", "cooperative_groups.h", "cooperative_groups::this_grid().sync();"),
+        ("launches from", "__global__ void k() {}\nvoid f() { k<<<1, 1>>>(); }"),
+        (
+            "cooperative groups",
+            "#include <cooperative_groups.h>\n"
+            "__global__ void k() { cooperative_groups::this_grid().sync(); }",
+        ),
     ],
 )
-def test_what_the_emulator_lacks(feature, header, body):
-    code = f"#include <{header}>\n__global__ void k(int* y) {{ {body} }}"
+def test_what_the_emulator_lacks(feature, code):
     with pytest.raises(UnsupportedError, match=f"does not support {feature}"):
-        optest.RawKernel(code, "k")(1, 1, (np.zeros(2, np.int32),))
+        optest.RawKernel(code, "k")(1, 1, ())
 
 
 @pytest.mark.parametrize(
     ("code", "name", "message"),
     [
-        ("// no asm here\n__global__ void k() { oops; }", "k", r"(?s)source.cu:2:.*oops"),
+        ("// no asm here\n__global__ void k() { oops; }", "k", r"(?s)source.cu\(2\).*oops"),
         (SCALE, "scal", "no __global__ function scal"),
         ("template <class T> __global__ void k() {}", "k", "a template needs its arguments"),
         (
             "__device__ int f(); __global__ void k(int* y) { *y = f(); }",
             "k",
-            r"never defines f\(\)",
+            "Unresolved extern function",
         ),
     ],
 )
@@ -180,8 +179,18 @@ def test_host_headers_of_a_file_written_for_nvcc():
     body = (
         "__global__ void k(float* y) { *y = std::max(std::exp(0.f), FLT_MIN) + std::int64_t(1); }"
     )
-    optest.RawKernel(includes + body, "k")(1, 1, (y := np.zeros(1, np.float32),))
+    with pytest.warns(UserWarning, match="(?s)a GPU would not run k.*cannot open source file"):
+        optest.RawKernel(includes + body, "k")(1, 1, (y := np.zeros(1, np.float32),))
     assert y == 2
+
+
+def test_torch_tensors_are_arrays():
+    torch = pytest.importorskip("torch")
+    code = """#include <cuda_bf16.h>
+    __global__ void k(const float* x, nv_bfloat16* y) { y[threadIdx.x] = x[threadIdx.x]; }"""
+    x, y = torch.rand(4, requires_grad=True), torch.zeros(4, dtype=torch.bfloat16)
+    optest.RawKernel(code, "k")(1, 4, (x, y))
+    assert torch.equal(y, x.bfloat16())
 
 
 def test_options_and_an_edited_header(tmp_path):
@@ -198,8 +207,9 @@ def test_options_and_an_edited_header(tmp_path):
 
 
 def test_printf_reaches_python(capsys):
-    optest.RawKernel('__global__ void k() { printf("t=%d\\n", threadIdx.x); }', "k")(1, 2, ())
-    assert capsys.readouterr().out == "t=0\nt=1\n"
+    call = r'printf("%d%% %5.2f %s %lld %c\n", threadIdx.x, 0.5f, "of", 1ll << 40, 65)'
+    optest.RawKernel(f"__global__ void k() {{ {call}; }}", "k")(1, 2, ())
+    assert capsys.readouterr().out == "".join(f"{t}%  0.50 of {2**40} A\n" for t in (0, 1))
 
 
 def test_a_launch_is_recorded_as_emulated():

@@ -1,1 +1,0 @@
-#error "the emulator has no tensor cores"

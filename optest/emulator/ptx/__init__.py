@@ -1,0 +1,1 @@
+"""Translates PTX, what NVIDIA's compiler and Triton make of a kernel, to code for the worker."""
