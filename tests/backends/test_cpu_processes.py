@@ -139,30 +139,39 @@ def test_float16_on_a_cpu_without_f16c():
     run(WITHOUT_F16C, NUMBA_CPU_NAME="generic")
 
 
-# On a CPU without AVX-512, LLVM splits each vector in two, and the logic is the same.
-WIDEST_REGISTERS = """
+# LLVM splits a vector that is too wide for this CPU, and products of pairs have a stand-in.
+OTHER_CPU = """
 from optest_kernels.backends import cpu
 from optest_kernels.backends.cpu import buffers, primitives, vectors
 
-cpu.NATIVE = primitives.NATIVE = buffers.NATIVE = vectors.NATIVE = 16
-from optest_kernels.ops.conv2d import panels
+cpu.NATIVE = primitives.NATIVE = buffers.NATIVE = vectors.NATIVE = 8 if cpu.NATIVE == 16 else 16
+from optest_kernels.backends.panels import formats
+formats.MULTIPLIES_PAIRS = not formats.MULTIPLIES_PAIRS
+from optest_kernels.backends import gemms
 from optest_kernels.ops.fused_conv2d import winograd
+from support.layers import check_unprobed, reference
 from support.products import normal
 
-assert panels.PANEL == 32
-for filters, window in [(3, 1), (32, 1), (75, 1), (17, 3), (75, 3)]:
-    x, filter = normal(2, 9, 11, 24), normal(filters, 24, window, window)
-    inputs = [x, filter, normal(filters), normal(2, 9, 11, filters)]
-    attrs = {"paddings": window // 2, "data_format": "NHWC"}
-    expected = ok.fused_conv2d(*(each.astype(float) for each in inputs), **attrs)
-    for inputs[1] in filter, ok.pack_filter(filter):
-        np.testing.assert_allclose(ok.fused_conv2d(*inputs, **attrs), expected, atol=1e-4)
+for dtype in "float32", "bfloat16":
+    for channels, filters, window in [(3, 3, 3), (24, 64, 1), (25, 75, 1), (130, 75, 3)]:
+        filter = filters, channels, window, window
+        shapes = (2, 5, 7, channels), filter, (filters,), (2, 5, 7, filters)
+        inputs = [normal(*shape, dtype=dtype) for shape in shapes]
+        attrs = {"paddings": window // 2, "data_format": "NHWC"}
+        expected = reference("fused_conv2d", *inputs, **attrs)
+        for inputs[1] in inputs[1], ok.pack_filter(inputs[1]):
+            found = ok.fused_conv2d(*inputs, **attrs).astype(float)
+            np.testing.assert_allclose(found, expected, 2**-8 * (dtype == "bfloat16"), 1e-3)
+factors = {"X": normal(19, 33, dtype="bfloat16"), "Y": normal(33, 70, dtype="bfloat16")}
+check_unprobed("matmul_v2", "bfloat16", factors, {})
+check_unprobed("softmax", "float32", {"X": normal(3, 37)}, {}, grad=False)
 assert winograd._convolve._compiled
+assert bool(gemms._multiply_pairs._compiled) == formats.MULTIPLIES_PAIRS
 """
 
 
-def test_convolutions_with_panels_as_wide_as_avx512s(tmp_path):
-    run(WIDEST_REGISTERS, NUMBA_CACHE_DIR=str(tmp_path))
+def test_kernels_for_the_register_width_and_products_that_this_cpu_does_not_use(tmp_path):
+    run(OTHER_CPU, NUMBA_CACHE_DIR=str(tmp_path))
 
 
 FENCED = """

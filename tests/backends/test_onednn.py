@@ -89,6 +89,31 @@ def test_paddle_still_imports_afterwards(importable):
     assert run_python(source) == "None\n"
 
 
+BFLOAT16_CALLS = """
+import numpy as np
+import optest_kernels as ok
+from optest_kernels.backends import onednn
+from support.products import normal
+
+x = normal(2, 3, 4, 5, dtype="bfloat16")
+for call in [
+    lambda **options: ok.elementwise_add(x, x[0, 0], **options),
+    lambda **options: ok.softmax(x, axis=1, **options),
+    lambda **options: ok.pool2d(x, ksize=2, pooling_type="avg", **options),
+]:
+    with onednn.recording() as ran:
+        found = call(library="onednn")
+    np.testing.assert_allclose(found.astype(float), call().astype(float), 2**-7)
+    print(*(each.kind for each in ran))
+print(onednn.reads(x.dtype))
+"""
+
+
+def test_bfloat16_is_widened_on_a_cpu_without_avx512(importable):
+    printed = run_python(BFLOAT16_CALLS, ONEDNN_MAX_CPU_ISA="AVX2")
+    assert printed.split() == ["binary", "softmax_forward", "pooling_forward", "False"]
+
+
 FORKING = """
 import os, signal
 import numpy as np

@@ -147,7 +147,17 @@ def test_onednn_leaves_what_it_would_get_wrong_to_the_plain_kernel():
     inputs = [x, *identity(x)]
     assert_refused(refused, "too large", "batch_norm", *inputs, like=inputs, **only)
     assert ok.batch_norm(*inputs, use_mkldnn=True)[0].tolist() == [[1], [-1]]
-    x = inputs[0] = np.ones((2**17 + 1, 1), np.float32)
-    assert_refused(
-        refused, "at most 131072", "batch_norm_grad", x, *inputs, like=inputs[:3], **only
-    )
+
+
+@needs_onednn
+@pytest.mark.parametrize("is_test", [False, True])
+@pytest.mark.parametrize("samples", [2**10, 2**17 + 1])
+def test_onednn_gradient_does_not_drift(samples, is_test):
+    """Equal terms, whose rounding errors all point one way, beside terms that cancel."""
+    x = np.random.default_rng(0).random((samples, 3), np.float32)
+    operands = np.full_like(x, 0.1), x, *identity(x)
+    found = ok.batch_norm_grad(*operands, is_test=is_test, library="onednn")
+    right = ok.batch_norm_grad(*(each.astype(float) for each in operands), is_test=is_test)
+    scales = 0.1 / x.std(), 0.1 * samples, 0.1 * samples
+    for ours, exact, scale in zip(found, right, scales, strict=True):
+        assert abs(ours - exact).max() < 2**-16 * scale

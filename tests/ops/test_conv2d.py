@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.layers import assert_refused, needs_onednn
+from support.layers import assert_refused, check_unprobed, needs_onednn
 from support.products import check_once, each_library, in_layout, normal, peak_bytes
 
 import optest_kernels as ok
@@ -102,11 +102,34 @@ def test_large_filter_gets_its_gradient_in_parts(monkeypatch, library, layout, m
     check_once("conv2d", library, inputs, {"groups": 3, "data_format": layout})
 
 
-@pytest.mark.parametrize("pixels", [1, 4, 7, 19, 20, 49, 97, 400])
-@pytest.mark.parametrize("channels", [3, 600])
-def test_every_mix_of_strips_and_panels(pixels, channels):
-    inputs = {"Input": normal(1, 1, pixels, channels), "Filter": normal(41, channels, 1, 1)}
-    check_once("conv2d", "plain", inputs, {"data_format": "NHWC"})
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("pixels", [1, 2, 7, 11, 49, 430])
+@pytest.mark.parametrize(("channels", "filters"), [(3, 41), (2, 263), (1100, 65), (1101, 5)])
+def test_every_mix_of_strips_slabs_and_panels(dtype, pixels, channels, filters):
+    x, filter = (
+        normal(1, 1, pixels, channels, dtype=dtype),
+        normal(filters, channels, 1, 1, dtype=dtype),
+    )
+    check_unprobed(
+        "conv2d", dtype, {"Input": x, "Filter": filter}, {"data_format": "NHWC"}, grad=False
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float16"])
+@pytest.mark.parametrize("size", [(1, 1), (7, 7), (9, 70)], ids=str)
+def test_depthwise_planes_keep_their_padding_from_one_to_the_next(dtype, size):
+    inputs = {"Input": normal(2, 3, *size, dtype=dtype), "Filter": normal(3, 1, 3, 2, dtype=dtype)}
+    attrs = {"groups": 3, "paddings": (4, 1, 0, 3), "dilations": (2, 3)}
+    check_unprobed("conv2d", dtype, inputs, attrs, grad=False)
+
+
+@each_library
+@pytest.mark.parametrize("slot", [0, 1])
+@pytest.mark.parametrize("batch", [2, 0])
+def test_one_gradient_alone(library, slot, batch):
+    operands = normal(batch, 4, 3, 3), normal(batch, 3, 5, 5), normal(4, 3, 3, 3)
+    alone = ok.conv2d_grad(*operands, library=library, wrt=["Input", "Filter"][slot])
+    np.testing.assert_array_equal(alone, ok.conv2d_grad(*operands, library=library)[slot])
 
 
 @each_layout

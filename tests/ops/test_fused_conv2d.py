@@ -6,6 +6,7 @@ from support.products import check_once, each_library, in_layout, normal
 import optest
 import optest_kernels as ok
 from optest import OpTest
+from optest_kernels.backends import panels
 from optest_kernels.ops.conv2d import tiled
 
 BLOCK = {"paddings": 1, "data_format": "NHWC", "activation": "relu"}
@@ -36,13 +37,19 @@ def check_packed(*inputs, library="plain", **attrs):
     def kernel(x, filter, *rest, out):
         ok.fused_conv2d(x, ok.pack_filter(filter), *rest, out=out, library=library, **attrs)
 
-    optest.check(kernel, lambda *wide: reference("fused_conv2d", *wide, **attrs), *inputs)
+    subnormals = panels.contract(inputs[0].dtype).subnormals
+    optest.check(
+        kernel,
+        lambda *wide: reference("fused_conv2d", *wide, **attrs),
+        *inputs,
+        subnormals=subnormals,
+    )
 
 
 @pytest.mark.parametrize(
     ("dtype", "batch", "size", "channels", "filters", "paddings"),
     [
-        ("float32", 1, (4, 4), 16, 3, 1),
+        ("float32", 1, (4, 4), 17, 3, 1),
         ("float32", 2, (7, 9), 24, 41, (0, 2, 3, 1)),
         ("float32", 1, (15, 14), 136, 16, 1),
         ("float16", 2, (7, 9), 24, 41, (0, 2, 3, 1)),
@@ -56,7 +63,7 @@ def test_winograd_needs_no_slack(dtype, batch, size, channels, filters, paddings
     )
     attrs, packed = {**BLOCK, "paddings": paddings}, ok.pack_filter(filter)
     shape = ok.fused_conv2d(x, packed, **attrs).shape
-    assert list(packed.layouts) == ["winograd"]
+    assert ("winograd" in packed.layouts) != (panels.packed_dtype(x.dtype) == panels.PAIRS)
     check_packed(x, filter, normal(filters, dtype=dtype), normal(*shape, dtype=dtype), **attrs)
 
 

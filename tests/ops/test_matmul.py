@@ -43,6 +43,38 @@ def test_pieces_add_up(monkeypatch, library, dtype, transposed, batches):
     check_once("matmul_v2", library, inputs, {"trans_x": transposed, "trans_y": transposed})
 
 
+@pytest.mark.parametrize("trans_x", [False, True])
+@pytest.mark.parametrize("trans_y", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "x", "y"),
+    [
+        ("bfloat16", (101, 1100), (1100, 65)),
+        ("bfloat16", (3, 1, 5, 17), (2, 17, 35)),
+        ("float32", (3, 1, 5, 16), (2, 16, 11)),
+        ("float16", (9, 1, 2), (9, 2, 3)),
+    ],
+    ids=["slabs of pairs", "stacks of pairs", "small", "tiny"],
+)
+def test_our_own_products(dtype, x, y, trans_x, trans_y):
+    x, y = normal(*x, dtype=dtype), normal(*y, dtype=dtype)
+    inputs = {"X": x.mT.copy() if trans_x else x, "Y": y.mT.copy() if trans_y else y}
+    check_once("matmul_v2", "plain", inputs, {"trans_x": trans_x, "trans_y": trans_y})
+
+
+def test_pieces_of_pairs_add_up(monkeypatch):
+    monkeypatch.setattr(products, "_PIECE", 1000)
+    inputs = {"X": normal(37, 131, dtype="bfloat16"), "Y": normal(131, 67, dtype="bfloat16")}
+    check_once("matmul_v2", "plain", inputs, {})
+
+
+@each_library
+@pytest.mark.parametrize("slot", [0, 1])
+def test_one_gradient_alone(library, slot):
+    operands = normal(2, 4), normal(2, 3), normal(3, 4)
+    alone = ok.matmul_v2_grad(*operands, library=library, wrt="XY"[slot])
+    np.testing.assert_array_equal(alone, ok.matmul_v2_grad(*operands, library=library)[slot])
+
+
 @each_library
 @pytest.mark.parametrize(
     ("x", "y", "dtype"),

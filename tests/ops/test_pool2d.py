@@ -217,3 +217,38 @@ def test_an_output_too_large_to_allocate():
 def test_global_pooling_ignores_a_placeholder_ksize():
     x = np.arange(4, dtype=np.float32).reshape(1, 1, 2, 2)
     assert ok.pool2d(x, ksize=[-1, -1], pooling_type="max", global_pooling=True).item() == 3
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_the_mask_gives_the_same_gradient_as_x(layout, dtype):
+    x = np.random.default_rng(0).integers(0, 3, (3, 37, 37, 37)).astype(dtype)  # full of ties
+    window = {"ksize": 3, "strides": (2, 1), "paddings": 1, "data_format": layout}
+    y, mask = ok.max_pool2d_with_index(x, **window)
+    np.testing.assert_array_equal(y, ok.pool2d(x, pooling_type="max", **window))
+    np.testing.assert_array_equal(
+        ok.max_pool2d_backward(y, mask, input_size=37, data_format=layout),
+        ok.pool2d_grad(y, x, pooling_type="max", **window),
+    )
+
+
+@pytest.mark.parametrize(
+    ("error", "mask", "words"),
+    [
+        (ValueError, np.int32([[[[0, 6]]]]), "Mask holds 6; for this input_size"),
+        (ValueError, np.int64([[[[-1, 0]]]]), "Mask holds -1"),
+        (ValueError, np.int32([[[[0]]]]), "they must have one shape"),
+        (TypeError, np.uint8([[[[0, 0]]]]), "Mask is uint8"),
+    ],
+)
+def test_a_bad_mask_is_refused(error, mask, words):
+    grad, out = np.ones((1, 1, 1, 2), np.float32), np.empty((1, 1, 2, 3), np.float32)
+    assert_refused(error, words, "max_pool2d_backward", grad, mask, like=[out], input_size=(2, 3))
+
+
+def test_a_repeated_call_still_checks_its_mask():
+    grad, mask = np.ones((1, 1, 1, 1), np.float32), np.zeros((1, 1, 1, 1), np.int32)
+    ok.max_pool2d_backward(grad, mask, input_size=1)
+    mask += 1
+    with pytest.raises(ValueError, match="Mask holds 1"):
+        ok.max_pool2d_backward(grad, mask, input_size=1)

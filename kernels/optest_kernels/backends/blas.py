@@ -16,16 +16,17 @@ import threadpoolctl
 from llvmlite import ir
 
 from ..core import forks
-from ..core.dtypes import INT64, Array, DType, Shape
+from ..core.dtypes import INT64, Array, DType
 from . import cpu
+from .batches import batch_table, matrix_offsets
 from .cpu import Buffer
 from .cpu.primitives import primitive
 
 _NEVER_THREADED = 2**13  # products; no BLAS wakes its workers for fewer
-_PRODUCTS_PER_ELEMENT = 32  # take about as long as a kernel takes to touch one element
-_CACHED_LAYOUTS = 256  # working one out costs as much as a 100x100 product
+PRODUCTS_PER_ELEMENT = 32  # take about as long as a kernel takes to touch one element
 # A loop's arguments, laid end to end: 3 addresses; 4 sizes (1, m, k, n); 3 unused and 6 strides.
 _SIZES, _STRIDES, _MATRIX_STRIDES, _ARGUMENTS = 3, 7, 10, 16
+_CALL = cpu.Scratch(_ARGUMENTS, INT64)
 
 
 class _UFunc(ctypes.Structure):
@@ -43,7 +44,7 @@ class _UFunc(ctypes.Structure):
 def gemm(a: Array, b: Array, out: Array) -> None:
     """out = a @ b, for stacks of one rank and one dtype, which is float32 or float64."""
     products = out.size * a.shape[-1]
-    threads = cpu.thread_count(work := products // _PRODUCTS_PER_ELEMENT + a.size + b.size)
+    threads = cpu.thread_count(work := products // PRODUCTS_PER_ELEMENT + a.size + b.size)
     # The count is the whole process's. A caller that finds 1 restores nothing, so none is lost.
     pools = _pools() if products >= _NEVER_THREADED else []
     counts = [(pool, count) for pool in pools if (count := pool.get_num_threads()) != 1]
@@ -61,26 +62,13 @@ def gemm(a: Array, b: Array, out: Array) -> None:
 
 
 def _share(a: Array, b: Array, out: Array, threads: int, work: int) -> None:
-    tasks, *layout = _layout(
-        threads, (a.shape, b.shape, out.shape), (a.strides, b.strides, out.strides)
-    )
-    addresses = a.ctypes.data, b.ctypes.data, out.ctypes.data
-    _multiply.run(tasks, work, _loop(out.dtype), addresses, *layout)
-
-
-@functools.lru_cache(_CACHED_LAYOUTS)
-def _layout(threads: int, shapes: tuple[Shape, ...], strides: tuple[Shape, ...]) -> tuple[Any, ...]:
     """A task is a whole matrix if there are plenty, else a part of one's longer side."""
-    *batch, m, n = shapes[2]
+    *batch, m, n = out.shape
     matrices = math.prod(batch)
     parts = 1 if matrices >= 4 * threads else min(threads // math.gcd(matrices, threads), max(m, n))
-    axes = [
-        (size, *(s[axis] * (shape[axis] > 1) for shape, s in zip(shapes, strides, strict=True)))
-        for axis, size in enumerate(batch)
-    ]
-    sizes, steps = (m, shapes[0][-1], n), tuple(step for s in strides for step in s[-2:])
-    scratch = cpu.Scratch(_ARGUMENTS, INT64)
-    return matrices * parts, parts, np.array(axes, INT64), len(axes), sizes, steps, scratch
+    sizes, strides = (m, a.shape[-1], n), a.strides[-2:] + b.strides[-2:] + out.strides[-2:]
+    layout = parts, batch_table(a, b, out), sizes, strides, _CALL
+    _multiply.run(matrices * parts, work, _loop(out.dtype), *layout, a, b, out)
 
 
 @cpu.kernel
@@ -88,13 +76,14 @@ def _multiply(
     start: int,
     stop: int,
     loop: int,
-    addresses: tuple[int, int, int],
     parts: int,
-    axes: Buffer,  # for each batch axis, its size and the three strides
-    rank: int,
+    batches: Buffer,
     sizes: tuple[int, int, int],
-    strides: tuple[int, ...],
+    strides: tuple[int, ...],  # in bytes
     call: Buffer,
+    a: Buffer,
+    b: Buffer,
+    out: Buffer,
 ) -> None:
     m, k, n = sizes
     for i in range(_STRIDES, _ARGUMENTS):
@@ -103,16 +92,18 @@ def _multiply(
         matrix, part = divmod(task, parts)
         top, bottom = (m * part // parts, m * (part + 1) // parts) if m >= n else (0, m)
         left, right = (0, n) if m >= n else (n * part // parts, n * (part + 1) // parts)
-        call[0] = addresses[0] + top * strides[0]
-        call[1] = addresses[1] + left * strides[3]
-        call[2] = addresses[2] + top * strides[4] + left * strides[5]
-        for axis in range(rank - 1, -1, -1):
-            matrix, index = divmod(matrix, axes[4 * axis])
-            for operand in range(3):
-                call[operand] += index * axes[4 * axis + 1 + operand]
+        a_at, b_at, out_at = matrix_offsets(batches, matrix)
+        call[0] = _address(a + a_at) + top * strides[0]
+        call[1] = _address(b + b_at) + left * strides[3]
+        call[2] = _address(out + out_at) + top * strides[4] + left * strides[5]
         call[_SIZES], call[_SIZES + 1] = 1, bottom - top
         call[_SIZES + 2], call[_SIZES + 3] = k, right - left
         _call_loop(loop, call, call + _SIZES, call + _STRIDES)
+
+
+@primitive(lambda _: numba.types.int64)
+def _address(builder: Any, result: Any, buffer: Any) -> Any:
+    return builder.ptrtoint(buffer.value, ir.IntType(64))
 
 
 @primitive(lambda *_: numba.types.none)

@@ -3,14 +3,15 @@
 The library only ever sees a piece that is small enough to widen and short enough to sum.
 """
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 import numpy as np
 
 from ..core.dtypes import Array, DType, accumulator
-from . import blas, cpu
+from . import blas, cpu, gemms
 from .cpu import Buffer
 
 # gemm(a, b, out) on stacks of matrices of one rank. The rows of `out` are contiguous.
@@ -35,14 +36,27 @@ def multiply(a: Array, b: Array, out: Array, gemm: Gemm = blas.gemm) -> None:
     summed = [axis for axis in range(len(batch)) if out.shape[axis] < batch[axis]]
     terms = math.prod(sizes[axis] for axis in [*summed, _INNER])
     is_wide = a.dtype == accumulator(a.dtype)
-    if is_wide and not summed and terms <= LONGEST_SUM:
-        gemm(a, b, out)
-    elif terms <= LONGEST_SUM and max(a.size, b.size, math.prod(sizes[:-1])) <= _PIECE:
+    own = _own_gemm(a, b) if gemm is blas.gemm else None
+    is_piece = max(a.size, b.size, math.prod(sizes[:-1])) <= _PIECE
+    needs_no_copy = is_wide or own is gemms.multiply_small
+    if (needs_no_copy or (own and is_piece)) and not summed and terms <= LONGEST_SUM:
+        (own or gemm)(a, b, out)
+    elif terms <= LONGEST_SUM and is_piece:
         products = np.empty(sizes[:-1], accumulator(a.dtype))
-        gemm(widened(a), widened(b), products)
+        if own:
+            own(a, b, products)
+        else:
+            gemm(widened(a), widened(b), products)
         assign(out, _added(products, tuple(summed)) if summed else products)
     else:
         _multiply_halves(a, b, out, gemm, _axis_to_halve(sizes, summed, out.size, terms))
+
+
+def _own_gemm(a: Array, b: Array) -> Gemm | None:
+    """The kernel of ours that beats BLAS on these operands. It takes them as they are."""
+    if a.ndim > 2 and gemms.are_small(a, b):
+        return gemms.multiply_small
+    return gemms.multiply_pairs if gemms.are_pairs(b) else None
 
 
 def _axis_to_halve(sizes: tuple[int, ...], summed: list[int], outputs: int, terms: int) -> int:
@@ -96,7 +110,7 @@ def _added(products: Array, axes: tuple[int, ...]) -> Array:
 
 
 def _is_transposed(array: Array) -> bool:
-    return bool(array.shape[-1] > 1 and array.strides[-1] != array.itemsize)
+    return bool(array.ndim > 1 and array.shape[-1] > 1 and array.strides[-1] != array.itemsize)
 
 
 def widened(array: Array) -> Array:
@@ -105,6 +119,17 @@ def widened(array: Array) -> Array:
     if array.dtype == wide:
         return array
     return _converted(array.mT, wide).mT if _is_transposed(array) else _converted(array, wide)
+
+
+@contextlib.contextmanager
+def rounded_into(out: Array) -> Iterator[Array]:
+    """An array to compute `out` in, which is rounded to it at the end: itself, if it is wide."""
+    wide = (
+        out if out.dtype == accumulator(out.dtype) else np.empty(out.shape, accumulator(out.dtype))
+    )
+    yield wide
+    if wide is not out:
+        assign(out, wide)
 
 
 def assign(target: Array, source: Array) -> None:

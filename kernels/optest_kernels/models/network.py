@@ -133,7 +133,7 @@ class Network:
                 registry.op("cast"), [images], {"out_dtype": FLOAT32}, place=where.name
             )
         permute = registry.op("slice_flip_normalize_permute_pad")
-        attrs = {"permuted_dims": (0, 2, 3, 1), "dtype": self.dtype}
+        attrs = {"permuted_dims": (0, 2, 3, 1), "dtype": self.dtype.name}
         dispatch.run(permute, [images], attrs, out=out, place=where.name)
 
     def _bound(self, shape: Shape, where: Place) -> _Workspace:

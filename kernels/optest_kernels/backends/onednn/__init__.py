@@ -7,6 +7,7 @@ A kernel describes its arrays, asks for a primitive, and runs it:
     softmax.run({Arg.SRC: x, Arg.DST: out})
 """
 
+from .bfloat16 import kernel, reads
 from .constants import Algorithm, Arg, Normalization, Prop
 from .layout import Layout, Tensor
 from .library import missing
@@ -20,8 +21,10 @@ __all__ = [
     "Primitive",
     "Prop",
     "Tensor",
+    "kernel",
     "missing",
     "primitive",
+    "reads",
     "recording",
     "reorder",
 ]

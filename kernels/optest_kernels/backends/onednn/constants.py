@@ -39,6 +39,8 @@ class Algorithm(IntEnum):
     POOLING_MAX = 0x1FF
     POOLING_AVG_INCLUDE_PADDING = 0x2FF
     POOLING_AVG_EXCLUDE_PADDING = 0x3FF
+    BINARY_ADD = 0x1FFF0
+    REDUCTION_SUM = 0x2FFF4
     SOFTMAX = 0x30000
 
 
@@ -54,6 +56,7 @@ class Arg(IntEnum):
     """DNNL_ARG_*: the role of an array in a call."""
 
     SRC = 1
+    SRC_1 = 2
     DST = 17
     WEIGHTS = 33
     MEAN = 49

@@ -23,18 +23,20 @@ class Tensor(NamedTuple):
     dtype: DType = FLOAT32
 
     @classmethod
-    def dense(cls, shape: Shape, order: Sequence[int] | None = None) -> "Tensor":
-        """float32 with no gaps; `order` lists the axes from outermost to innermost in memory."""
+    def dense(
+        cls, shape: Shape, order: Sequence[int] | None = None, dtype: DType = FLOAT32
+    ) -> "Tensor":
+        """With no gaps; `order` lists the axes from outermost to innermost in memory."""
         strides, step = [0] * len(shape), 1
         for axis in reversed(order or range(len(shape))):
             strides[axis] = step
             step *= shape[axis]
-        return cls(shape, tuple(strides))
+        return cls(shape, tuple(strides), dtype)
 
     @classmethod
-    def image(cls, shape: Shape, channels_last: bool) -> "Tensor":
+    def image(cls, shape: Shape, channels_last: bool, dtype: DType = FLOAT32) -> "Tensor":
         """A dense batch whose `shape` is given as (N, C, H, W) in either layout."""
-        return cls.dense(shape, (0, 2, 3, 1) if channels_last else None)
+        return cls.dense(shape, (0, 2, 3, 1) if channels_last else None, dtype)
 
     def describe(self) -> library.Handle:
         head = (len(self.shape), dims(self.shape), DATA_TYPES[self.dtype])

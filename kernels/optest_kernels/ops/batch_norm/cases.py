@@ -63,6 +63,10 @@ def batch_norm() -> Iterator[Case]:
     yield Case("many_channels", inputs((9, 1031), 1031))
     yield Case("threaded", inputs((5, 7, 61, 67), 7), grad=False, large=True)
     yield Case("threaded_channels_last", inputs((5, 61, 67, 7), 7), _LAST, grad=False, large=True)
+    for samples in 2**10, 2**10 + 1:  # oneDNN's own gradient ends between them
+        yield Case(f"{samples}_samples", inputs(uniform((samples, 3), 0, 1), 3), dtypes=(FLOAT32,))
+    images = inputs(uniform((2, 224, 224, 3), 0, 1), 3)
+    yield Case("two_images", images, _LAST, (FLOAT32,), large=True)
     yield Case("empty_batch", inputs((0, 3, 2, 2), 3))
     yield Case("no_channels", inputs((2, 0, 2, 2), 0))
     yield Case("one_sample", _plain(normal((1, 3)), 3), grad=False, expect={"Y": _BIAS})

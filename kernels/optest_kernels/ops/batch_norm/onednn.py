@@ -1,24 +1,25 @@
 """batch_norm on oneDNN, in float32.
 
 oneDNN's own statistics are serial float32 sums, which stall and leave a residue in a constant
-channel. It is therefore given the statistics of the plain kernel, and does the rest.
+channel. It is therefore given the statistics of the plain kernel, and does the rest. The same
+goes for the sums of a large batch's gradient.
 """
 
 import numpy as np
 
 from ...backends import onednn
-from ...backends.onednn import Arg, Normalization, Primitive, Prop, Tensor, primitive
+from ...backends.onednn import Algorithm, Arg, Normalization, Primitive, Prop, Tensor, primitive
 from ...core import registry
 from ...core.dtypes import FLOAT32, Array
 from ...core.errors import UnsupportedError
 from .op import BatchNormPlan
-from .passes import OFFSET
-from .terms import VARIANCE, forward_terms
+from .passes import CENTRE, GAIN, GRAD_CENTRE, OFFSET, SHRINK, SLOPE
+from .terms import VARIANCE, backward_terms, forward_terms
 
 _AFFINE = Normalization.USE_SCALE | Normalization.USE_SHIFT
 _GIVEN_STATISTICS = _AFFINE | Normalization.USE_GLOBAL_STATS
 _LARGEST_MEAN = 2.0**100  # subtracting any less from a finite float32 leaves it finite
-_LONGEST_SUM = 2**17  # the gradient's sums are oneDNN's own; this covers a batch of 8 at 128x128
+_LONGEST_SUM = 2**10  # values in a channel, beyond which the sums of oneDNN's gradient drift
 
 
 def _tensor(plan: BatchNormPlan) -> Tensor:
@@ -81,11 +82,12 @@ def backward(
     dscale: Array,
     dbias: Array,
 ) -> None:
+    operands = _prepare(plan, x, scale, bias, mean, variance)[0]
     if plan.outer * plan.inner > _LONGEST_SUM:
-        raise UnsupportedError(
-            f"batch_norm: oneDNN's gradient sums in float32, so it takes at most {_LONGEST_SUM}"
-            f" values in a channel; this call has {plan.outer * plan.inner}"
+        _map_gradient(
+            plan, grad, x, backward_terms(plan, grad, x, scale, mean, variance, dscale, dbias), dx
         )
+        return
     data, flags = _tensor(plan), _AFFINE if plan.training else _GIVEN_STATISTICS
     hint = _normalizer(plan, Prop.TRAINING, flags)
     gradient = primitive(
@@ -97,4 +99,27 @@ def backward(
         Arg.DIFF_SCALE: dscale,
         Arg.DIFF_SHIFT: dbias,
     }
-    gradient.run(_prepare(plan, x, scale, bias, mean, variance)[0] | gradients)
+    gradient.run(operands | gradients)
+
+
+def _map_gradient(plan: BatchNormPlan, grad: Array, x: Array, terms: Array, dx: Array) -> None:
+    """dx from the plain kernel's sums, as linear maps that oneDNN's normalization applies."""
+    data, ones = _tensor(plan), np.ones(plan.channels, FLOAT32)
+    linear = primitive(
+        "batch_normalization_forward", Prop.INFERENCE, data, data, 0.0, _GIVEN_STATISTICS
+    )
+
+    def apply(source: Array, centre: Array, slope: Array, offset: Array, out: Array) -> None:
+        constants = {Arg.MEAN: centre, Arg.VARIANCE: ones, Arg.SCALE: slope, Arg.SHIFT: offset}
+        linear.run(constants | {Arg.SRC: source, Arg.DST: out})
+
+    if not plan.training:
+        apply(grad, terms[CENTRE], terms[SLOPE], terms[OFFSET], dx)
+        return
+    from_x, zeros, shrink = np.empty_like(dx), np.zeros_like(ones), terms[SHRINK]
+    apply(x, terms[CENTRE] / shrink, terms[SLOPE] * shrink, terms[OFFSET], from_x)
+    apply(grad, terms[GRAD_CENTRE], ones, zeros, dx)
+    flat = Tensor.dense((plan.outer, plan.channels, plan.inner))
+    add = primitive("binary", Algorithm.BINARY_ADD, flat, flat, flat)
+    add.run({Arg.SRC: dx, Arg.SRC_1: from_x, Arg.DST: dx})
+    apply(dx, zeros, terms[GAIN], zeros, dx)

@@ -102,6 +102,15 @@ def _long_sums() -> Iterator[Case]:
         )
     same_sign = _pair(normal((1, 4, 4, 300), mean=1), normal((3, 300, 3, 3), mean=0.1, std=0.1))
     yield Case("same_sign", same_sign, {"paddings": 1, "data_format": "NHWC"})
+    deepest = (1, 2**16, 1, 1)  # the most products that oneDNN is left to add
+    yield Case(
+        "longest_onednn_sum",
+        _pair(normal(deepest, 1), normal(deepest, 1)),
+        {},
+        (FLOAT32,),
+        False,
+        large=True,
+    )
     yield Case(
         "past_32_bit_indices",
         _pair(full((2**11 + 1, 1, 256, 256), 1), full((16, 1, 1, 1), 2)),

@@ -1,14 +1,16 @@
 """NHWC convolution with one filter a channel. It has no matrix product to hand to BLAS."""
 
+import functools
+
 import numpy as np
 
 from ...backends import cpu
-from ...backends.cpu import LANES, Buffer, fma, load, splat, store
+from ...backends.cpu import NATIVE, Buffer, Slot, fma, load_native, splat_native, store
 from ...backends.products import widened
-from ...core.dtypes import Array
-from .epilogue import Epilogue, Steps, finish
+from ...core.dtypes import Array, DType, accumulator
+from .epilogue import Convolve, Steps, bind, finish
 from .geometry import DEEPEST, Geometry
-from .op import ConvPlan
+from .op import CACHED_PLANS, ConvPlan
 from .weights import Weights
 
 _PARTS = 32  # of a filter's gradient, for threads to share; fixed, so results do not depend on them
@@ -19,12 +21,16 @@ def suits(plan: ConvPlan) -> bool:
     return plan.groups == plan.in_channels == plan.out_channels and 0 < plan.depth <= DEEPEST
 
 
-def convolve(plan: ConvPlan, x: Array, weights: Weights, epilogue: Epilogue, out: Array) -> None:
-    taps = weights.form("depthwise", _channels_innermost)
-    arguments = epilogue.arguments(plan.out_channels, out)
-    sums = cpu.Scratch(plan.out_channels + LANES, taps.dtype)
-    rows = plan.batch * plan.out_size[0]
-    _convolve.run(rows, out.size * plan.depth, x, taps, Geometry.of(plan), sums, *arguments)
+@functools.lru_cache(CACHED_PLANS)
+def prepare(plan: ConvPlan, dtype: DType) -> Convolve:
+    """For an input and an output of this dtype."""
+    wide, work = accumulator(dtype), plan.outputs[0].size * plan.depth
+    sums = cpu.Scratch(plan.out_channels + NATIVE, wide)
+    settings = plan.batch * plan.out_size[0], work, Geometry.of(plan), sums
+    run = bind(_convolve, plan, dtype, settings, Slot(dtype), Slot(wide))
+    return lambda x, weights, epilogue, out: run(
+        x, weights.form("depthwise", _channels_innermost), epilogue, out
+    )
 
 
 def input_gradient(plan: ConvPlan, dy: Array, weights: Weights, dx: Array) -> None:
@@ -48,14 +54,14 @@ def _channels_innermost(filter: Array) -> Array:
 def _convolve(
     start: int,
     stop: int,
-    x: Buffer,
-    taps: Buffer,
     g: Geometry,
     sums: Buffer,
+    steps: Steps,
+    x: Buffer,
+    taps: Buffer,
     bias: Buffer,
     residual: Buffer,
     out: Buffer,
-    steps: Steps,
 ) -> None:
     for row in range(start, stop):
         image, out_y = divmod(row, g.out_height)
@@ -64,8 +70,8 @@ def _convolve(
         for out_x in range(g.out_width):
             left = out_x * g.stride_x - g.left
             first_j, stop_j = _inside(left, g.window_width, g.dilation_x, g.width)
-            for c in range(0, g.channels, LANES):
-                store(sums, c, splat(0, sums))
+            for c in range(0, g.channels, NATIVE):
+                store(sums, c, splat_native(0, sums))
             for i in range(first_i, stop_i):
                 line = (image * g.height + top + i * g.dilation_y) * g.width + left
                 for j in range(first_j, stop_j):
@@ -74,9 +80,16 @@ def _convolve(
                         sums, seen, taps + (i * g.window_width + j) * g.channels, g.channels
                     )
             at = (row * g.out_width + out_x) * g.channels
-            for c in range(0, g.channels, LANES):
+            for c in range(0, g.channels, NATIVE):
                 count = g.channels - c
-                finish(load(sums, c) + load(bias, c, count), residual, out, at + c, count, steps)
+                finish(
+                    load_native(sums, c) + load_native(bias, c, count),
+                    residual,
+                    out,
+                    at + c,
+                    count,
+                    steps,
+                )
 
 
 @cpu.kernel
@@ -88,8 +101,8 @@ def _input_gradient(
     for row in range(start, stop):
         image, y = divmod(row, g.height)
         line = dx + row * length
-        for at in range(0, length, LANES):
-            store(line, at, splat(0, dx), length - at)
+        for at in range(0, length, NATIVE):
+            store(line, at, splat_native(0, dx), length - at)
         for i in range(g.window_height):
             out_y, rest = divmod(y + g.top - i * g.dilation_y, g.stride_y)
             if rest == 0 and 0 <= out_y < g.out_height:
@@ -124,9 +137,9 @@ def _filter_gradient(
 
 @cpu.helper
 def _add_products(sums: Buffer, seen: Buffer, weights: Buffer, channels: int) -> None:
-    whole = channels - channels % LANES
-    for c in range(0, whole, LANES):
-        store(sums, c, fma(load(seen, c), load(weights, c), load(sums, c)))
+    whole = channels - channels % NATIVE
+    for c in range(0, whole, NATIVE):
+        store(sums, c, fma(load_native(seen, c), load_native(weights, c), load_native(sums, c)))
     for c in range(whole, channels):  # a load cannot follow a masked store quickly
         sums[c] = fma(seen[c], weights[c], sums[c])
 

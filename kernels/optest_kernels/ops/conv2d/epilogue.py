@@ -1,13 +1,17 @@
 """What follows a convolution's sums: bias, residual, activation and the one rounding."""
 
+import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...backends import cpu
-from ...backends.cpu import LANES, Buffer, Vector, load, splat, store, where
-from ...core.dtypes import Array, accumulator
+from ...backends.cpu import NATIVE, Buffer, Slot, Vector, load_native, splat_native, store, where
+from ...core.dtypes import Array, DType, accumulator
+from .op import ConvPlan
+from .weights import Weights
 
 _UNLIMITED = (-math.inf, math.inf)
 
@@ -29,18 +33,40 @@ class Epilogue(NamedTuple):
             return self
         return self._replace(residual=np.ascontiguousarray(self.residual[index]))
 
-    def arguments(self, filters: int, out: Array) -> tuple[Array, Array, Array, "Steps"]:
-        """(bias, residual, out, steps), of the same types whichever steps are left out."""
-        wide = accumulator(out.dtype)
-        bias = np.zeros(filters, wide) if self.bias is None else self.bias.astype(wide, copy=False)
-        residual = out if self.residual is None else self.residual
-        return bias, residual, out, Steps(self.residual is not None, *self.limits)
-
 
 class Steps(NamedTuple):
     add_residual: bool
     low: float
     high: float
+
+
+Convolve = Callable[[Array, Weights, Epilogue, Array], None]  # (x, weights, epilogue, out)
+
+
+def bind(
+    kernel: cpu.kernel[...], plan: ConvPlan, dtype: DType, settings: tuple[Any, ...], *slots: Slot
+) -> Callable[[Array, Array, Epilogue, Array], None]:
+    """A kernel whose last arguments are (steps, x, weights, bias, residual, out).
+
+    `slots` are those of x and the weights, and `dtype` is that of `out`.
+    """
+    wide = accumulator(dtype)
+    no_bias = np.zeros(plan.out_channels, wide)
+
+    @functools.cache
+    def bound(add_residual: bool, limits: tuple[float, float]) -> Callable[..., None]:
+        ending = Slot(wide), Slot(dtype), Slot(dtype)
+        return kernel.bind(*settings, Steps(add_residual, *limits), *slots, *ending)
+
+    def run(x: Array, weights: Array, epilogue: Epilogue, out: Array) -> None:
+        bias, residual, limits = epilogue
+        bias = no_bias if bias is None else bias.astype(wide, copy=False)
+        if residual is None:
+            bound(False, limits)(x, weights, bias, out, out)
+        else:
+            bound(True, limits)(x, weights, bias, residual, out)
+
+    return run
 
 
 @cpu.helper
@@ -49,11 +75,16 @@ def finish(
 ) -> None:
     """Write the first `count` lanes to out[at:]."""
     if steps.add_residual:
-        biased += load(residual, at, count)
-    # Comparisons with NaN are false, so in this order NaN gets through.
-    low, high = splat(steps.low, biased), splat(steps.high, biased)
-    biased = where(low > biased, low, biased)
-    store(out, at, where(high < biased, high, biased), count)
+        biased += load_native(residual, at, count)
+    store(out, at, clamped(biased, steps), count)
+
+
+@cpu.helper
+def clamped(sums: Vector, steps: Steps) -> Vector:
+    """Comparisons with NaN are false, so in this order NaN gets through."""
+    low, high = splat_native(steps.low, sums), splat_native(steps.high, sums)
+    sums = where(low > sums, low, sums)
+    return where(high < sums, high, sums)
 
 
 def apply(epilogue: Epilogue, sums: Array, out: Array, channels_last: bool) -> None:
@@ -65,7 +96,14 @@ def apply(epilogue: Epilogue, sums: Array, out: Array, channels_last: bool) -> N
         return
     filters = out.shape[3 if channels_last else 1]
     length = filters if channels_last else out.shape[2] * out.shape[3]
-    arguments = epilogue.arguments(filters, out)
+    bias, residual, limits = epilogue
+    wide = accumulator(out.dtype)
+    arguments = (
+        np.zeros(filters, wide) if bias is None else bias.astype(wide, copy=False),
+        out if residual is None else residual,
+        out,
+        Steps(residual is not None, *limits),
+    )
     _finish_rows.run(out.size // length, out.size, sums, length, filters, channels_last, *arguments)
 
 
@@ -84,8 +122,8 @@ def _finish_rows(
 ) -> None:
     """A row is a pixel's channels, or else one channel's plane."""
     for row in range(start, stop):
-        plane_bias = splat(bias[0 if channels_last else row % filters], bias)
-        for i in range(0, length, LANES):
+        plane_bias = splat_native(bias[0 if channels_last else row % filters], bias)
+        for i in range(0, length, NATIVE):
             at, count = row * length + i, length - i
-            addend = load(bias, i, count) if channels_last else plane_bias
-            finish(load(sums, at, count) + addend, residual, out, at, count, steps)
+            addend = load_native(bias, i, count) if channels_last else plane_bias
+            finish(load_native(sums, at, count) + addend, residual, out, at, count, steps)

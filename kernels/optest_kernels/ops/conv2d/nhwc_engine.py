@@ -29,7 +29,7 @@ def kernel_for(plan: ConvPlan) -> ModuleType | None:
 def convolve(plan: ConvPlan, x: Array, weights: Weights, out: Array) -> None:
     kernel = kernel_for(plan)
     assert kernel is not None
-    _map(plan, lambda nhwc, a, b: kernel.convolve(nhwc, a, weights, Epilogue(), b), x, out)
+    _map(plan, lambda nhwc, a, b: kernel.prepare(nhwc, a.dtype)(a, weights, Epilogue(), b), x, out)
 
 
 def input_gradient(plan: ConvPlan, dy: Array, weights: Weights, dx: Array) -> None:

@@ -10,6 +10,7 @@ from ...core.errors import UnsupportedError
 from . import onednn_engine, tiled
 from .epilogue import Epilogue
 from .op import ConvPlan
+from .weights import Weights
 
 kernel = partial(
     registry.kernel, library="onednn", dtypes=(FLOAT32, FLOAT16, BFLOAT16), missing=onednn.missing
@@ -19,7 +20,7 @@ kernel = partial(
 def convolve(plan: ConvPlan, x: Array, filter: Array, epilogue: Epilogue, out: Array) -> None:
     _require_short_sums(plan, plan.in_channels)
     # Not as oneDNN's post-ops: its relu turns NaN into 0.
-    tiled.forward(onednn_engine, plan, x, filter, epilogue, out)
+    tiled.forward(onednn_engine, plan, x, Weights.of(filter), epilogue, out)
 
 
 @kernel("conv2d", takes_packed=True)
@@ -27,9 +28,9 @@ def forward(plan: ConvPlan, x: Array, filter: Array, out: Array) -> None:
     convolve(plan, x, filter, Epilogue(), out)
 
 
-@kernel("conv2d", backward=True)
+@kernel("conv2d", backward=True, skips_gradients=True)
 def backward(
-    plan: ConvPlan, grad_out: Array, x: Array, filter: Array, dx: Array, dw: Array
+    plan: ConvPlan, grad_out: Array, x: Array, filter: Array, dx: Array | None, dw: Array | None
 ) -> None:
     _require_short_sums(plan, plan.out_channels)
     tiled.backward(onednn_engine, plan, grad_out, x, filter, dx, dw)

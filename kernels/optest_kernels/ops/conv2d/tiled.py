@@ -30,9 +30,8 @@ class Engine(Protocol):
 
 
 def forward(
-    engine: Engine, plan: ConvPlan, x: Array, filter: Array, epilogue: Epilogue, out: Array
+    engine: Engine, plan: ConvPlan, x: Array, weights: Weights, epilogue: Epilogue, out: Array
 ) -> None:
-    weights = Weights.of(filter)
     staged = not (_is_ready(x) and epilogue.is_empty)
     pixels = _tile_pixels(plan, engine.scratch_per_pixel(plan, False), staged=staged)
     for tile in tiles.split(plan, pixels):
@@ -48,14 +47,24 @@ def forward(
 
 
 def backward(
-    engine: Engine, plan: ConvPlan, grad_out: Array, x: Array, filter: Array, dx: Array, dw: Array
+    engine: Engine,
+    plan: ConvPlan,
+    grad_out: Array,
+    x: Array,
+    filter: Array,
+    dx: Array | None,
+    dw: Array | None,
 ) -> None:
     if not (x.size and filter.size):
-        dx[...] = dw[...] = 0
+        for gradient in dx, dw:
+            if gradient is not None:
+                gradient[...] = 0
         return
-    _input_gradient(engine, plan, grad_out, Weights.of(filter), dx)
-    for part, inputs, outputs, filters in tiles.split_filters(plan, _MOST_WEIGHTS):
-        _filter_gradient(engine, part, grad_out[outputs], x[inputs], dw[filters])
+    if dx is not None:
+        _input_gradient(engine, plan, grad_out, Weights.of(filter), dx)
+    if dw is not None:
+        for part, inputs, outputs, filters in tiles.split_filters(plan, _MOST_WEIGHTS):
+            _filter_gradient(engine, part, grad_out[outputs], x[inputs], dw[filters])
 
 
 def _input_gradient(engine: Engine, plan: ConvPlan, dy: Array, weights: Weights, dx: Array) -> None:

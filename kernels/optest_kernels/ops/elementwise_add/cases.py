@@ -38,6 +38,7 @@ def elementwise_add() -> Iterator[Case]:
     yield Case("empty_batch", {"X": (0, 3), "Y": (3,)})
     for size in (1, 7, 1025, 4099):  # beside the widths of vectors and blocks
         yield Case(f"tail_{size}", {"X": (3, size), "Y": (size,)})
+    yield Case("longest_onednn_sum", {"X": (2**12, 3), "Y": (3,)}, dtypes=(FLOAT32,))
     yield Case("threaded", {"X": (3, 7, 5003), "Y": (7, 1)}, large=True)
     yield Case(
         "smaller_first",

@@ -6,42 +6,57 @@ its own window alone, and the transforms only add and halve, so the error stays 
 direct sum. Larger tiles have neither property.
 """
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from ...backends import cpu
-from ...backends.cpu import LANES, Buffer, Vector, load, splat, store
-from ...backends.products import widened
-from ...core.dtypes import FLOAT32, Array
-from ..conv2d import direct
-from ..conv2d.epilogue import Epilogue, Steps, finish
-from ..conv2d.geometry import Geometry
-from ..conv2d.op import CACHED_PLANS, ConvPlan
-from ..conv2d.panels import (
-    AHEAD,
+from ...backends.alignment import aligned_empty
+from ...backends.cpu import (
+    LANES,
+    NATIVE,
+    WIDE,
+    Buffer,
+    Slot,
+    Vector,
+    load_native,
+    load_wide,
+    splat_native,
+    store,
+)
+from ...backends.panels import (
+    LINE,
     PANEL,
+    WORD,
     Blocks,
-    empty_panels,
     keep_out_of_line,
     multiply_strip,
-    retyped,
-    rows_read,
+    pace_for,
+    packed_dtype,
     strip_height,
     task_ranges,
 )
+from ...backends.products import widened
+from ...core.dtypes import BOOL, FLOAT32, Array
+from ..conv2d import direct
+from ..conv2d.epilogue import Convolve, Epilogue, Steps, bind, finish
+from ..conv2d.geometry import Geometry
+from ..conv2d.op import ConvPlan
+from ..conv2d.weights import Weights
 
 _SIDE = 4  # of a patch
 _POINTS = _SIDE * _SIDE
 _FILTER_TRANSFORM = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
-_FEWEST_CHANNELS = 16  # with fewer, the transforms cost more than they save
+_FEWEST_CHANNELS = 16  # with fewer, the transforms cost more than they save; it fills a vector
 # Tiles in a block: few while the points and weights can all stay in L2, else enough to hide the
 # fetching of the weights.
-_SHALLOW, _SHALLOW_BLOCK, _DEEP_BLOCK = 128, 30, 54
+_SHALLOW, _SHALLOW_BLOCK, _DEEP_BLOCK = (
+    128,
+    30,
+    54,
+)
 
 Place = tuple[int, int, int]  # the image, row and column of a tile's first output
-Span = tuple[Buffer, int]  # a start and a length
 
 
 class Transformed(NamedTuple):
@@ -56,7 +71,7 @@ def suits(plan: ConvPlan) -> bool:
         and direct.suits(plan)
         and plan.window == (3, 3)
         and plan.strides == plan.dilations == (1, 1)
-        and plan.in_channels % LANES == 0
+        and packed_dtype(plan.outputs[0].dtype) == FLOAT32  # pairs are faster still
         and plan.in_channels >= _FEWEST_CHANNELS
         and min(plan.out_size) >= _SIDE
     )
@@ -64,7 +79,7 @@ def suits(plan: ConvPlan) -> bool:
 
 def transform(filter: Array) -> Transformed:
     filters, channels = filter.shape[:2]
-    panels = empty_panels(filters, (_POINTS, channels))
+    panels = aligned_empty((-(-filters // PANEL), _POINTS, channels, PANEL), FLOAT32)
     panels[-1] = 0
     both_axes = np.kron(_FILTER_TRANSFORM, _FILTER_TRANSFORM)
     with np.errstate(all="ignore"):
@@ -76,37 +91,43 @@ def transform(filter: Array) -> Transformed:
     return Transformed(panels, float(np.finfo(FLOAT32).max) / float(gain))
 
 
-def is_safe(x: Array, filter: Transformed) -> bool:
-    """Whether every intermediate stays finite. The differences would turn an infinity to NaN."""
-    found = np.zeros(1, np.bool_)
-    _find_unsafe.run(x.size, x.size, x, filter.largest_input, found)
-    return not found[0]
+def prepare(plan: ConvPlan, fallback: Convolve) -> Convolve:
+    """`fallback` takes the calls in which an intermediate might not stay finite.
+
+    The transforms' differences would turn an infinity into NaN.
+    """
+    (result,), size = (
+        plan.outputs,
+        plan.batch * plan.in_channels * plan.in_size[0] * plan.in_size[1],
+    )
+    tiles = plan.batch * -(-plan.out_size[0] // 2) * -(-plan.out_size[1] // 2)
+    most_tiles = _SHALLOW_BLOCK if plan.in_channels <= _SHALLOW else _DEEP_BLOCK
+    blocks = Blocks.cut(tiles, most_tiles, plan.out_channels)
+    # Odd numbers of lines in a row and of rows in a plane, so that neither share a cache set.
+    stride, held = -(-plan.in_channels // LINE) * LINE | LINE, blocks.most_rows | 1
+    scratch = cpu.Scratch(_POINTS * (held * (PANEL + stride) + LINE), FLOAT32)
+    work = result.size * plan.depth // LANES
+    settings = blocks.tasks, work, Geometry.of(plan), blocks, held, stride, scratch
+    run = bind(_convolve, plan, result.dtype, settings, Slot(result.dtype), Slot(FLOAT32))
+
+    def convolve(x: Array, weights: Weights, epilogue: Epilogue, out: Array) -> None:
+        transformed, is_unsafe = weights.form("winograd", transform), np.zeros(1, BOOL)
+        _find_unsafe.run(size, size, x, transformed.largest_input, is_unsafe)
+        if is_unsafe[0]:
+            fallback(x, weights, epilogue, out)
+        else:
+            run(x, transformed.panels, epilogue, out)
+
+    return convolve
 
 
 @cpu.kernel
 def _find_unsafe(start: int, stop: int, x: Buffer, limit: float, found: Buffer) -> None:
-    safe = splat(0, x) < limit
-    for i in range(start, stop, LANES):
-        safe &= cpu.fabs(load(x, i, stop - i)) < limit
+    safe = cpu.splat_wide(0, x) < limit
+    for i in range(start, stop, WIDE):
+        safe &= cpu.fabs(load_wide(x, i, stop - i)) < limit
     if cpu.any_lane(~safe):
         found[0] = True
-
-
-def convolve(plan: ConvPlan, x: Array, filter: Transformed, epilogue: Epilogue, out: Array) -> None:
-    tasks, work, g, blocks, held, scratch = _schedule(plan)
-    finishing = epilogue.arguments(plan.out_channels, out)
-    _convolve.run(tasks, work, g, blocks, held, scratch, x, filter.panels, *finishing)
-
-
-@functools.lru_cache(CACHED_PLANS)
-def _schedule(plan: ConvPlan) -> tuple[int, int, Geometry, Blocks, int, cpu.Scratch]:
-    tiles = plan.batch * -(-plan.out_size[0] // 2) * -(-plan.out_size[1] // 2)
-    most_tiles = _SHALLOW_BLOCK if plan.in_channels <= _SHALLOW else _DEEP_BLOCK
-    blocks = Blocks.cut(tiles, most_tiles, plan.in_channels, plan.out_channels)
-    held = blocks.held_rows | 1  # odd, so that the 16 planes share no cache set
-    scratch = cpu.Scratch(_POINTS * held * (PANEL + blocks.stride), FLOAT32)
-    work = plan.outputs[0].size * plan.depth // LANES
-    return blocks.tasks, work, Geometry.of(plan), blocks, held, scratch
 
 
 @cpu.kernel
@@ -116,48 +137,41 @@ def _convolve(
     g: Geometry,
     blocks: Blocks,
     held: int,
+    stride: int,
     scratch: Buffer,
+    steps: Steps,
     x: Buffer,
     panels: Buffer,
     bias: Buffer,
     residual: Buffer,
     out: Buffer,
-    steps: Steps,
 ) -> None:
-    sums, points = scratch, scratch + _POINTS * held * PANEL  # each is 16 planes of `held` rows
+    sums_plane = held * PANEL + LINE
+    sums, points = scratch, scratch + _POINTS * sums_plane  # each is 16 planes of `held` rows
     for task in range(start, stop):
         first, tiles, first_filter, stop_filter = task_ranges(blocks, task, g.filters)
         place = origin = _place(g, first)
-        for tile in range(rows_read(tiles)):
-            _transform_patch(x, g, place, points + tile * blocks.stride, held * blocks.stride)
+        for tile in range(tiles):
+            _transform_patch(x, g, place, points + tile * stride, held * stride)
             place = _next_place(g, place)
-        # The lines of output that the block will write, for the products to prefetch.
-        lines = out + (origin[0] * g.out_height + origin[1]) * g.out_width * g.filters
-        wanted = retyped(lines, sums), (tiles + g.out_width // 2) * 4 * g.filters
         for f in range(first_filter, stop_filter, PANEL):
             for point in range(_POINTS):
                 panel = panels + (f * _POINTS + point * PANEL) * g.channels
-                plane, products = points + point * held * blocks.stride, sums + point * held * PANEL
-                wanted = _multiply(plane, blocks.stride, tiles, panel, g.channels, products, wanted)
-            _finish_tiles(sums, held * PANEL, g, origin, tiles, f, bias, residual, out, steps)
+                plane, products = points + point * held * stride, sums + point * sums_plane
+                _multiply(plane, stride, tiles, panel, g.channels, g.filters - f, products)
+            _finish_tiles(sums, sums_plane, g, origin, tiles, f, bias, residual, out, steps)
 
 
 @cpu.helper
 def _multiply(
-    plane: Buffer, stride: int, tiles: int, panel: Buffer, depth: int, sums: Buffer, wanted: Span
-) -> Span:
-    """One point's product. It prefetches the next panel, then `wanted`, and returns the rest."""
-    row, fetched = 0, 0
+    plane: Buffer, stride: int, tiles: int, panel: Buffer, depth: int, filters: int, sums: Buffer
+) -> None:
+    """One point's product. It prefetches the next point's panel."""
+    row, ahead, pace = 0, panel + PANEL * depth, pace_for(tiles)
     while row < tiles:
-        rows, ahead = strip_height(tiles - row), panel
-        if fetched < PANEL:
-            ahead = panel + (PANEL + fetched) * depth
-            fetched += AHEAD
-        elif wanted[1] > 0:
-            ahead, wanted = wanted[0], (wanted[0] + AHEAD * depth, wanted[1] - AHEAD * depth)
-        multiply_strip(plane + row * stride, stride, rows, panel, depth, sums + row * PANEL, ahead)
-        row += rows
-    return wanted
+        rows, strip, own = strip_height(tiles - row), plane + row * stride, sums + row * PANEL
+        multiply_strip(strip, stride, rows, panel, depth, filters, own, False, ahead, pace)
+        row, ahead = row + rows, ahead + depth * pace // WORD
 
 
 @cpu.helper
@@ -178,7 +192,8 @@ def _next_place(g: Geometry, place: Place) -> Place:
 @cpu.helper
 def _transform_patch(x: Buffer, g: Geometry, place: Place, points: Buffer, plane: int) -> None:
     image, top, left = place[0], place[1] - g.top, place[2] - g.left
-    for channel in range(0, g.channels, LANES):
+    for first in range(0, g.channels, NATIVE):
+        channel = min(first, g.channels - NATIVE)  # the last vector may overlap the one before
         a = _transformed_row(x + channel, g, image, top, left)
         b = _transformed_row(x + channel, g, image, top + 1, left)
         c = _transformed_row(x + channel, g, image, top + 2, left)
@@ -194,11 +209,11 @@ def _transform_patch(x: Buffer, g: Geometry, place: Place, points: Buffer, plane
 @cpu.helper
 def _transformed_row(x: Buffer, g: Geometry, image: int, y: int, left: int) -> tuple[Vector, ...]:
     width = g.width if image < g.batch and 0 <= y < g.height else 0
-    row, zero = x + ((image * g.height + y) * g.width + left) * g.channels, splat(0, x)
-    a = load(row, 0) if 0 <= left < width else zero
-    b = load(row, g.channels) if 0 <= left + 1 < width else zero
-    c = load(row, 2 * g.channels) if 0 <= left + 2 < width else zero
-    d = load(row, 3 * g.channels) if 0 <= left + 3 < width else zero
+    row, zero = x + ((image * g.height + y) * g.width + left) * g.channels, splat_native(0, x)
+    a = load_native(row, 0) if 0 <= left < width else zero
+    b = load_native(row, g.channels) if 0 <= left + 1 < width else zero
+    c = load_native(row, 2 * g.channels) if 0 <= left + 2 < width else zero
+    d = load_native(row, 3 * g.channels) if 0 <= left + 3 < width else zero
     return a - c, b + c, c - b, b - d
 
 
@@ -220,11 +235,11 @@ def _finish_tiles(
     for tile in range(tiles):
         image, y, column = place
         pixel = (image * g.out_height + y) * g.out_width + column
-        for f in range(first_filter, min(first_filter + PANEL, g.filters), LANES):
+        for f in range(first_filter, min(first_filter + PANEL, g.filters), NATIVE):
             own, count = sums + (tile * PANEL + f - first_filter), g.filters - f
             a, b = _output_pair(own, 0, plane), _output_pair(own, 1, plane)
             c, d = _output_pair(own, 2, plane), _output_pair(own, 3, plane)
-            addend = load(bias, f, count)
+            addend = load_native(bias, f, count)
             for j in range(2):
                 if column + j < g.out_width:
                     at = (pixel + j) * g.filters + f
@@ -238,5 +253,5 @@ def _finish_tiles(
 @cpu.helper
 def _output_pair(sums: Buffer, row: int, plane: int) -> tuple[Vector, Vector]:
     points = sums + row * _SIDE * plane
-    b, c = load(points, plane), load(points, 2 * plane)
-    return load(points, 0) + b + c, b - c - load(points, 3 * plane)
+    b, c = load_native(points, plane), load_native(points, 2 * plane)
+    return load_native(points, 0) + b + c, b - c - load_native(points, 3 * plane)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...core.cases import Case, Maker, full, normal, values
-from ...core.dtypes import FLOAT16, FLOAT32, Shape
+from ...core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Shape
 
 
 def matmul_v2() -> Iterator[Case]:
@@ -25,6 +25,7 @@ def matmul_v2() -> Iterator[Case]:
     yield Case("vector_right", _pair((2, 5, 4), (5,)), both)
     yield Case("outer_product", _pair((6, 1), (1, 7)))
     yield Case("tails", _pair((65, 31), (31, 129)))
+    yield Case("packed", _pair((7, 17), (17, 18)), dtypes=(BFLOAT16,), probed=True)
     yield Case("empty_batch", _pair((0, 3, 4), (4, 2)))
     yield from _shared_cases()
     yield Case(
@@ -53,6 +54,8 @@ def _shared_cases() -> Iterator[Case]:
     yield Case("no_rows", _pair((0, 3), (3, 2)))
     yield Case("no_inner_axis", _pair((2, 0), (0, 3)), expect={"Out": 0})
     yield Case("same_sign", _pair(normal((3, 3000), mean=1), normal((3000, 2), mean=1)))
+    longest = _pair(normal((2, 2**16), mean=1), normal((2**16, 2), mean=1))  # that is not split
+    yield Case("longest_single_sum", longest, {}, (FLOAT32,), grad=False, large=True)
     nan, inf, ones = np.nan, np.inf, full((3, 1), 1)
     for name, inputs, answer, dtypes in [
         ("no_tf32", _pair(values([[1024.5]]), values([[1]])), 1024.5, (FLOAT32,)),

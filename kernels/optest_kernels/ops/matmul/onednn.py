@@ -36,4 +36,4 @@ _register = partial(
 )
 for name in "matmul_v2", "mul":
     _register(name)(partial(stacks.forward, _gemm))
-    _register(name, backward=True)(partial(stacks.backward, _gemm))
+    _register(name, backward=True, skips_gradients=True)(partial(stacks.backward, _gemm))

@@ -14,12 +14,20 @@ def forward(gemm: Gemm, plan: MatmulPlan, x: Array, y: Array, out: Array) -> Non
 
 
 def backward(
-    gemm: Gemm, plan: MatmulPlan, grad_out: Array, x: Array, y: Array, dx: Array, dy: Array
+    gemm: Gemm,
+    plan: MatmulPlan,
+    grad_out: Array,
+    x: Array,
+    y: Array,
+    dx: Array | None,
+    dy: Array | None,
 ) -> None:
     plan = _folded(plan)
     grad = plan.out_matrices(grad_out)
-    multiply(grad, plan.y_matrices(y).mT, plan.x_matrices(dx), gemm)
-    multiply(plan.x_matrices(x).mT, grad, plan.y_matrices(dy), gemm)
+    if dx is not None:
+        multiply(grad, plan.y_matrices(y).mT, plan.x_matrices(dx), gemm)
+    if dy is not None:
+        multiply(plan.x_matrices(x).mT, grad, plan.y_matrices(dy), gemm)
 
 
 def _folded(plan: MatmulPlan) -> MatmulPlan:

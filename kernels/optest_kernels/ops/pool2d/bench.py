@@ -1,13 +1,18 @@
 """pool2d on the feature maps of ResNet-50 and VGG, for a batch of 8."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from ...core.cases import Case, Workload
-from ...core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array
-from ...peers import OnnxCall, onnx_peers, to_torch
+import numpy as np
 
+from ...core import registry
+from ...core.cases import Case, Maker, Workload
+from ...core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, DType
+from ...peers import OnnxCall, onnx_peers, to_torch
+from . import op
+
+_DTYPES = (FLOAT32, FLOAT16, BFLOAT16)
 _STEM = (8, 64, 112, 112)
 _GLOBAL = {"ksize": 1, "global_pooling": True}
 _WINDOWS: list[tuple[str, tuple[int, int, int, int], dict[str, Any]]] = [
@@ -18,20 +23,53 @@ _WINDOWS: list[tuple[str, tuple[int, int, int, int], dict[str, Any]]] = [
 ]
 
 
-def pool2d() -> Iterator[Workload]:
-    dtypes = (FLOAT32, FLOAT16, BFLOAT16)
+def _cases(**given: Any) -> Iterator[Case]:
     for window, (n, c, h, w), attrs in _WINDOWS:
-        for kind in ("max", "avg"):
-            for layout, shape in ("NCHW", (n, c, h, w)), ("NHWC", (n, h, w, c)):
-                chosen = {**attrs, "pooling_type": kind, "data_format": layout}
-                case = Case(f"{kind}_{window}_{layout.lower()}", {"X": shape}, chosen)
-                yield Workload(case, {"torch": _torch, **onnx_peers(_onnx)}, dtypes)
-                if kind == "max":  # we find the maxima again in x, where torch can save indices
-                    yield Workload(case, {"torch": _torch_both_ways}, dtypes, backward=True)
-                    case = replace(case, name=f"{case.name}_against_saved_indices")
-                yield Workload(case, {"torch": _torch_backward}, dtypes, backward=True)
+        for layout, shape in ("NCHW", (n, c, h, w)), ("NHWC", (n, h, w, c)):
+            name = "_".join([*given.values(), window, layout.lower()])
+            yield Case(name, {"X": shape}, {**attrs, **given, "data_format": layout})
+
+
+def pool2d() -> Iterator[Workload]:
+    peers = {"torch": _torch, **onnx_peers(_onnx)}
+    for kind, backward in ("max", _torch_both_ways), ("avg", _torch_backward):
+        for case in _cases(pooling_type=kind):
+            yield Workload(case, peers, _DTYPES)
+            yield Workload(case, {"torch": backward}, _DTYPES, backward=True)
     tiny = Case("tiny", {"X": (1, 1, 4, 4)}, {"ksize": 2, "strides": 2, "pooling_type": "max"})
-    yield Workload(tiny, {"torch": _torch, **onnx_peers(_onnx)})
+    yield Workload(tiny, peers)
+
+
+def max_pool2d_with_index() -> Iterator[Workload]:
+    for case in _cases():  # torch's max pool always finds the indices
+        yield Workload(case, {"torch": partial(_torch, pooling_type="max")}, _DTYPES)
+
+
+def max_pool2d_backward() -> Iterator[Workload]:
+    for case in _cases():
+        yield _from_mask(case)
+
+
+def _from_mask(case: Case) -> Workload:
+    """The backward pass of a case, for which both sides have saved their indices."""
+
+    def pooled(dtype: DType) -> tuple[Array, Array, Array]:
+        (x,) = case.make_inputs(np.random.default_rng(0), dtype).values()
+        return x, *op.max_pool2d_with_index(x, **case.attrs)
+
+    def torch(grad_out: Array, mask: Array, **_: Any) -> Callable[[], Any]:
+        declared = registry.op("pool2d")
+        attrs = declared.parse_attributes({**case.attrs, "pooling_type": "max"})
+        return _torch_backward(grad_out, pooled(grad_out.dtype)[0], **declared.with_defaults(attrs))
+
+    layout, shape = case.attrs["data_format"], case.inputs["X"]
+    assert isinstance(shape, tuple)
+    inputs: dict[str, Maker] = {
+        "OutGrad": lambda _, dtype: pooled(dtype)[1],
+        "Mask": lambda _, dtype: pooled(dtype)[2],
+    }
+    attrs = {"input_size": [shape[layout.index(axis)] for axis in "HW"], "data_format": layout}
+    return Workload(Case(case.name, inputs, attrs), {"torch": torch}, _DTYPES)
 
 
 def _as_nchw(array: Array, attrs: dict[str, Any]) -> Any:

@@ -1,6 +1,7 @@
 """The conformance cases of pool2d."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import inf, nan
 from typing import Any
 
@@ -8,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from ...core.cases import Case, full, normal, uniform, values
-from ...core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS, Array, DType, Shape
+from ...core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS, INT32, INT64, Array, DType, Shape
 
 _UNEQUAL = {"ksize": (3, 4), "strides": (2, 3), "paddings": (1, 2, 3, 0)}
 _FAR = 2**40
@@ -55,6 +56,33 @@ def pool2d() -> Iterator[Case]:
     yield from _edges()
     yield from _special_values()
     yield from _long_sums()
+
+
+def max_pool2d_with_index() -> Iterator[Case]:
+    """The maxima among pool2d's cases. Their known answers lack a mask, so are dropped."""
+    for case in pool2d():
+        attrs = dict(case.attrs)
+        if attrs.pop("pooling_type") == "max" and not case.huge:
+            attrs.pop("exclusive", None)
+            yield replace(case, name=case.name.removeprefix("max_"), attrs=attrs, expect=None)
+
+
+def max_pool2d_backward() -> Iterator[Case]:
+    for name, shape, size, layout, dtype in [
+        ("planes", (2, 3, 4, 5), (5, 7), "NCHW", INT32),
+        ("pixels", (2, 4, 5, 3), (7, 5), "NHWC", INT64),
+        ("empty_batch", (0, 3, 4, 5), (5, 7), "NCHW", INT32),
+        ("no_windows", (2, 0, 5, 3), (2, 3), "NHWC", INT32),
+    ]:
+        inputs = {"OutGrad": normal(shape), "Mask": uniform(shape, 0, size[0] * size[1], dtype)}
+        yield Case(
+            name, inputs, {"input_size": size, "data_format": layout}, probed=name == "planes"
+        )
+    # A sum of ones stalls at 2048 in float16. The longer one is the first to be added in float64.
+    for count, value in (2064, 1), (2**16 + 2**9, 2**-9):
+        shape = (1, 1, 1, count)
+        inputs = {"OutGrad": full(shape, value), "Mask": full(shape, 0, INT32)}
+        yield Case(f"sum_of_{count}", inputs, {"input_size": 1}, expect={"XGrad": count * value})
 
 
 def _row(
@@ -121,6 +149,9 @@ def _long_sums() -> Iterator[Case]:
     for layout, shape in ("NCHW", (1, 2, 64, 65)), ("NHWC", (1, 64, 65, 2)):
         attrs = {"ksize": 64, "pooling_type": "avg", "data_format": layout}
         yield Case(f"long_sum_{layout.lower()}", {"X": full(shape, 1)}, attrs, expect={"Out": 1})
+    longest = {"X": normal((1, 1, 256, 256), mean=1)}  # the most that oneDNN is left to add
+    attrs = {"ksize": 256, "pooling_type": "avg"}
+    yield Case("longest_onednn_sum", longest, attrs, (FLOAT32,), grad=False, large=True)
     whole = {"ksize": 1, "global_pooling": True, "pooling_type": "avg"}
     ones = {"X": full((1, 1, 2**13, 2**12), 1)}
     yield Case("longest_sum", ones, whole, (FLOAT32,), grad=False, expect={"Out": 1}, large=True)

@@ -17,6 +17,7 @@ def forward(plan: PoolPlan, x: Array, out: Array) -> None:
 
 
 @registry.kernel("pool2d", dtypes=FLOATS, backward=True)
+@registry.kernel("max_pool2d_with_index", dtypes=FLOATS, backward=True)
 def backward(plan: PoolPlan, grad_out: Array, x: Array, grad_x: Array) -> None:
     if plan.is_global and not plan.is_max:
         spread_axes(grad_out, x.shape, _image_axes(plan), grad_x, x.size // grad_out.size)

@@ -94,8 +94,8 @@ def _find_winners(x: Buffer, room: int, images: Images, row: int, winners: Buffe
         corner = (top * images.columns.size + left) * images.channels
         for channel in range(0, images.channels, WIDE):
             at = corner + channel
-            winner = of_channels(x + at, bottom - top, right - left, images, room - at, winners)
-            store(winners, column * images.channels + channel, winner + corner)
+            _, winner = of_channels(x + at, bottom - top, right - left, images, room - at, winners)
+            store(winners, column * images.channels + channel, winner * images.channels + corner)
 
 
 @cpu.helper

@@ -4,7 +4,6 @@ An addition may run past the end of a row, within the band: its extra lanes add 
 """
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,20 +16,16 @@ from ...backends.cpu import (
     Buffer,
     Vector,
     convert,
-    lane_numbers_wide,
     load,
-    load_every,
     load_wide,
-    maximum,
     read_ahead,
     splat_wide,
     store,
-    where,
 )
 from ...core.dtypes import INT32, Array, DType, accumulator
 from .cpu_bands import Banding, close_band, divide, open_band
 from .cpu_windows import Images, images_of, window
-from .cpu_winners import keep_first_peak, of_plane
+from .cpu_winners import of_columns, of_plane
 from .op import Axis, PoolPlan
 
 
@@ -40,7 +35,7 @@ def unpool(plan: PoolPlan, grad_out: Array, x: Array, grad_x: Array) -> None:
 
 @functools.lru_cache(maxsize=256)
 def _choose(plan: PoolPlan) -> Callable[[Array, Array, Array], None]:
-    images, (result,) = images_of(plan), plan.outputs
+    images, result = images_of(plan), plan.outputs[0]
     banding, scratch = divide(images, result.dtype)
     dtype = scratch.dtype if scratch else accumulator(result.dtype)
     kernel, extra = (_for_maximum if plan.is_max else _for_average)(images, dtype)
@@ -101,7 +96,6 @@ def _max_by_columns(
     shares: Buffer,
 ) -> None:
     rows, columns, _, size, _ = images
-    last_left = (columns.out - 1) * columns.stride - columns.before
     for item in range(start, stop):
         band, sums = open_band(item, images, banding, storage)
         for row in range(band.first, band.last):
@@ -110,19 +104,9 @@ def _max_by_columns(
             for at in range(corner, corner + (bottom - top) * columns.size, WIDE):
                 read_ahead(x, at)
             for column in range(0, columns.out, WIDE):
-                left = column * columns.stride - columns.before
-                lefts = lane_numbers_wide() * columns.stride + left
-                peak, winner = splat_wide(-math.inf, x), maximum(-lefts, 0)
-                for i in range(bottom - top):
-                    for j in range(columns.window):
-                        at = i * columns.size + j
-                        data = load_every(x, corner + left + at, columns.stride, size)
-                        if left + j < 0 or last_left + j >= columns.size:
-                            data = where(
-                                convert(lefts + j, np.uint32) < columns.size, data, -math.inf
-                            )
-                        peak, winner = keep_first_peak(peak, winner, data, at)
-                store(winners, column, lefts + winner)
+                store(
+                    winners, column, of_columns(x, size, corner, bottom - top, columns, column)[1]
+                )
             seeds = grad_out + (band.image * rows.out + row) * columns.out
             _scatter(seeds, winners, shares, columns.out, sums, corner - band.start, band.size)
         close_band(band, banding, sums, grad_x)

@@ -1,6 +1,8 @@
-"""Finds a maximum's winner again in x, as an offset from its window's corner."""
+"""Finds where in x a window's maximum is: its winner."""
 
 import math
+
+import numpy as np
 
 from ...backends import cpu
 from ...backends.cpu import (
@@ -9,15 +11,19 @@ from ...backends.cpu import (
     Vector,
     any_lane,
     convert,
+    lane_numbers_wide,
     load,
+    load_every,
     load_wide,
     max_lanes,
+    maximum,
     read_ahead,
     splat,
     splat_wide,
     where,
 )
 from .cpu_windows import Images, reduce_window
+from .op import Axis
 
 
 @cpu.helper
@@ -29,19 +35,40 @@ def keep_first_peak(peak: Vector, winner: Vector, data: Vector, at: int) -> tupl
 @cpu.helper
 def of_channels(
     x: Buffer, height: int, width: int, images: Images, room: int, like: Buffer
-) -> Vector:
-    """The winners of WIDE channels from x on. `room` elements may be read."""
+) -> tuple[Vector, Vector]:
+    """The maxima of WIDE channels, and their winners in pixels from x. It may read x[:room]."""
     peak, winner = splat_wide(-math.inf, x), splat_wide(0, like)
     for i in range(height):
         for j in range(width):
-            at = (i * images.columns.size + j) * images.channels
-            peak, winner = keep_first_peak(peak, winner, load_wide(x, at, room - at), at)
+            pixel = i * images.columns.size + j
+            at = pixel * images.channels
+            peak, winner = keep_first_peak(peak, winner, load_wide(x, at, room - at), pixel)
             read_ahead(x, at)
-    return winner
+    return peak, winner
+
+
+@cpu.helper
+def of_columns(
+    x: Buffer, size: int, corner: int, height: int, columns: Axis, column: int
+) -> tuple[Vector, Vector]:
+    """The maxima of a plane's WIDE windows from `column` on, and their winners from x[corner]."""
+    left = column * columns.stride - columns.before
+    last_left = (columns.out - 1) * columns.stride - columns.before
+    lefts = lane_numbers_wide() * columns.stride + left
+    peak, winner = splat_wide(-math.inf, x), maximum(-lefts, 0)
+    for i in range(height):
+        for j in range(columns.window):
+            at = i * columns.size + j
+            data = load_every(x, corner + left + at, columns.stride, size)
+            if left + j < 0 or last_left + j >= columns.size:
+                data = where(convert(lefts + j, np.uint32) < columns.size, data, -math.inf)
+            peak, winner = keep_first_peak(peak, winner, data, at)
+    return peak, lefts + winner
 
 
 @cpu.helper
 def of_plane(x: Buffer, height: int, width: int, pitch: int, room: int) -> int:
+    """The winner of one window, in elements from x."""
     peak = max_lanes(reduce_window(x, height, width, pitch, room, convert(-math.inf, x), True))
     for row in range(height):
         at, end = row * pitch, row * pitch + width

@@ -1,8 +1,8 @@
 """pool2d: its attributes, its shape rules and the geometry that every kernel shares."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, NamedTuple, Unpack
+from typing import Annotated, Any, NamedTuple, Unpack
 
 from ...backends.windows import slide
 from ...core.attributes import (
@@ -18,10 +18,16 @@ from ...core.attributes import (
 )
 from ...core.declare import gradient_of, operator
 from ...core.dispatch import Options
-from ...core.dtypes import Array, Spec, is_floating
+from ...core.dtypes import INT32, INT64, Array, Spec, is_floating
 from ...core.op import Plan
 
-__all__ = ["pool2d", "pool2d_grad"]
+__all__ = [
+    "max_pool2d_backward",
+    "max_pool2d_with_index",
+    "max_pool2d_with_index_grad",
+    "pool2d",
+    "pool2d_grad",
+]
 
 
 class Axis(NamedTuple):
@@ -139,6 +145,57 @@ def _image_shape(x: Spec, data_format: str) -> list[int]:
     return shape
 
 
+def _plan_with_index(x: Spec, **attrs: Any) -> PoolPlan:
+    plan = _plan(x, pooling_type="max", exclusive=True, **attrs)
+    (out,), is_short = plan.outputs, plan.rows.size * plan.columns.size <= 2**31
+    return replace(plan, outputs=(out, Spec(out.shape, INT32 if is_short else INT64)))
+
+
+@dataclass(frozen=True)
+class ScatterPlan(Plan):
+    """The arrays as (images, pixels, channels). Each plane of NCHW is an image of one channel."""
+
+    images: int
+    channels: int
+    windows: int  # the pixels of an image of the mask
+    area: int  # and of the result
+
+
+def _plan_scatter(
+    grad: Spec, mask: Spec, *, input_size: tuple[int, int], data_format: str
+) -> ScatterPlan:
+    if not is_floating(grad.dtype) or mask.dtype not in (INT32, INT64):
+        raise TypeError(
+            f"OutGrad is {grad.dtype} and Mask is {mask.dtype}; the first must have a floating"
+            " dtype, and the second must be int32 or int64"
+        )
+    if grad.ndim != 4 or mask.shape != grad.shape:
+        raise ValueError(
+            f"OutGrad has shape {grad.shape} and Mask has shape {mask.shape}; they must have one"
+            f" shape, with the 4 axes of {data_format}"
+        )
+    batch, channels, height, width = (grad.shape[data_format.index(axis)] for axis in "NCHW")
+    sizes = height * width, input_size[0] * input_size[1]
+    if data_format == "NHWC":
+        return ScatterPlan(
+            (Spec((batch, *input_size, channels), grad.dtype),), batch, channels, *sizes
+        )
+    return ScatterPlan(
+        (Spec((batch, channels, *input_size), grad.dtype),), batch * channels, 1, *sizes
+    )
+
+
+def _check_mask(plan: ScatterPlan, grad: Array, mask: Array) -> None:
+    if not mask.size:
+        return
+    unsigned = mask.view(f"u{mask.itemsize}")  # so that one pass finds negative positions too
+    if unsigned.max() >= min(plan.area, 2 ** (8 * mask.itemsize - 1)):
+        raise ValueError(
+            f"Mask holds {mask.flat[int(unsigned.argmax())]}; for this input_size its positions"
+            f" must be from 0 to {plan.area - 1}"
+        )
+
+
 @operator(inputs=("X",), outputs=("Out",), plan=_plan)
 def pool2d(
     x: Array,
@@ -163,4 +220,42 @@ def pool2d(
     """
 
 
+@operator(inputs=("X",), outputs=("Out", "Mask"), plan=_plan_with_index, grad_outputs=("Out",))
+def max_pool2d_with_index(
+    x: Array,
+    *,
+    ksize: Annotated[Ints | None, optional(pair)] = None,
+    strides: PositivePair = 1,
+    paddings: Paddings = 0,
+    padding_algorithm: PaddingAlgorithm = "EXPLICIT",
+    global_pooling: Flag = False,
+    adaptive: Flag = False,
+    ceil_mode: Flag = False,
+    data_format: Layout = "NCHW",
+    **options: Unpack[Options],
+) -> tuple[Array, Array]:
+    """(out, mask): the maxima of `pool2d`, and where each one is, as row * width + column.
+
+    With the mask, `max_pool2d_backward` gives the gradient without reading `x` again.
+    """
+
+
+@operator(
+    inputs=("OutGrad", "Mask"), outputs=("XGrad",), plan=_plan_scatter, check_values=_check_mask
+)
+def max_pool2d_backward(
+    grad_out: Array,
+    mask: Array,
+    *,
+    input_size: PositivePair,
+    data_format: Layout = "NCHW",
+    **options: Unpack[Options],
+) -> Array:
+    """The gradient of a max pool from the mask of `max_pool2d_with_index`.
+
+    Each value is added to the position that the mask names, in images of `input_size`.
+    """
+
+
 pool2d_grad = gradient_of(pool2d)
+max_pool2d_with_index_grad = gradient_of(max_pool2d_with_index)

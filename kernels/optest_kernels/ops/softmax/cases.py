@@ -37,6 +37,7 @@ def softmax() -> Iterator[Case]:
     for size in (2, 7, 33, 1000, 4099):  # beside the widths of vectors and blocks
         yield Case(f"tail_{size}", {"X": (3, size)})
     yield Case("threaded", {"X": (67, 1001)}, grad=False, large=True)
+    yield Case("longest_onednn_sum", {"X": (2, 2**16)}, dtypes=(FLOAT32,), large=True)
     yield Case("scalar", {"X": ()}, expect={"Out": 1}, expect_grads={"X": 0})
     yield Case("one_class", {"X": (4, 1)}, expect={"Out": 1}, expect_grads={"X": 0})
     yield Case("empty_batch", {"X": (0, 3)})
