@@ -8,10 +8,11 @@ import numpy as np
 
 from ..core import dispatch, registry
 from ..core.dtypes import Array
+from ..ops.pool2d.op import max_pool2d_backward, max_pool2d_with_index
 
 _WEIGHT_SHAPES = ((20, 1, 5, 5), (50, 20, 5, 5), (500, 800), (10, 500))
 _IMAGE = (1, 28, 28)
-_POOL = {"ksize": 2, "strides": 2, "pooling_type": "max", "data_format": "NHWC"}
+_ON_ONEDNN = ("conv2d", "matmul_v2")  # for the lighter operators, its call costs more than it saves
 
 Gradients = dict[int, Array]  # by the identity of the array that each belongs to
 
@@ -69,7 +70,7 @@ class LeNet:
         for weight, bias in zip(self._weights[:2], self._biases[:2], strict=True):
             x = tape.call("conv2d", x, weight, data_format="NHWC")
             # The bias commutes with the maximum, and there is a quarter as much to add it to after.
-            x = tape.call("elementwise_add", tape.call("pool2d", x, **_POOL), bias)
+            x = tape.call("elementwise_add", tape.max_pool(x), bias)
         x = tape.call("matmul_v2", tape.flatten(x), self._weights[2], trans_y=True)
         x = tape.call("relu", tape.call("elementwise_add", x, self._biases[2]))
         x = tape.call("matmul_v2", x, self._weights[3], trans_y=True)
@@ -80,19 +81,31 @@ class _Tape:
     """A chain of calls, each of which takes the last one's result as its first input."""
 
     def __init__(self, use_mkldnn: bool) -> None:
-        self._preferred = ("onednn",) * use_mkldnn
+        self._use_mkldnn = use_mkldnn
         self._backward: list[Callable[[Array, Gradients], Array]] = []
 
     def call(self, name: str, *inputs: Array, **attrs: Any) -> Array:
         op = registry.op(name)
+        preferred = ("onednn",) if self._use_mkldnn and name in _ON_ONEDNN else ()
+        wrt = None if self._backward else op.inputs[1:]  # the images need no gradient
 
         def backward(grad_out: Array, gradients: Gradients) -> Array:
-            first, *rest = dispatch.run(op, inputs, attrs, grad_out, preferred=self._preferred)
+            found = dispatch.run(op, inputs, attrs, grad_out, preferred=preferred, wrt=wrt)
+            first, *rest = (None, *found) if wrt else found
             gradients.update(zip(map(id, inputs[1:]), rest, strict=False))  # labels have none
             return first
 
         self._backward.append(backward)
-        return dispatch.run(op, inputs, attrs, preferred=self._preferred)[-1]
+        return dispatch.run(op, inputs, attrs, preferred=preferred)[-1]
+
+    def max_pool(self, x: Array) -> Array:
+        out, mask = max_pool2d_with_index(x, ksize=2, strides=2, data_format="NHWC")
+        self._backward.append(
+            lambda grad_out, _: max_pool2d_backward(
+                grad_out, mask, input_size=x.shape[1:3], data_format="NHWC"
+            )
+        )
+        return out
 
     def flatten(self, x: Array) -> Array:
         self._backward.append(lambda grad_out, _: grad_out.reshape(x.shape))
