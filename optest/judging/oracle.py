@@ -113,7 +113,8 @@ class Oracle:
     def _require_defined(self, results: Arrays) -> None:
         """An infinity, such as a mask, is a value to match. A NaN is not."""
         for position, result in enumerate(results):
-            if len(bad := np.argwhere(np.isnan(result))):
+            if np.isnan(result).any():
+                bad = np.argwhere(np.isnan(result))
                 index = tuple(bad[0].tolist())
                 raise ValueError(
                     f"the reference is not finite on the given inputs: its"

@@ -7,7 +7,7 @@ from optest_kernels.core.dtypes import FLOAT64, is_floating
 
 from .noise import ELEMENT_LIMIT, PROBE_LIMIT, Noise, Precision, Scale
 
-BLOCK = 2**14  # elements; the temporaries of one block stay in the processor's cache
+BLOCK = 2**15  # elements; the temporaries of one block stay in the processor's cache
 
 
 def relative_limit(precision: Precision, lenient: bool) -> float:

@@ -71,7 +71,8 @@ class Sensitivity:
     def scaled(self, position: int, factor: NDArray | float) -> NDArray:
         """An input times `factor`, in float64. Infinities are masks, and stay as they are."""
         x = widen(self.inputs[position])
-        return np.asarray(np.multiply(x, factor, out=x, where=np.isfinite(x)))
+        keeps_infinities = isinstance(factor, np.ndarray) or factor > 0  # arrays are all near 1
+        return np.asarray(np.multiply(x, factor, out=x, where=keeps_infinities or np.isfinite(x)))
 
     def response(self, positions: Iterable[int], draw: Field) -> NDArray:
         """The size of the change, per unit of a relative error in these inputs."""

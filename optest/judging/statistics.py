@@ -13,7 +13,7 @@ def finite_or_zero(values: NDArray) -> NDArray:
 
 
 def peak(values: NDArray) -> float:
-    return float(np.abs(values).max(initial=0))
+    return float(np.maximum(values.max(initial=0), -values.min(initial=0)))
 
 
 def rms(values: NDArray) -> float:
@@ -26,13 +26,13 @@ def rms(values: NDArray) -> float:
 
 
 def sample(values: NDArray) -> NDArray:
-    """Evenly spaced elements. The step is odd, so that it does not stay in one column."""
-    return values.ravel()[:: values.size // SAMPLE_SIZE | 1]
+    return values.reshape(-1)[spaced(values.size, SAMPLE_SIZE)]
 
 
-def spaced(size: int) -> slice:
-    """Flat indices of all of a small array, or of an even spread over a large one."""
-    return slice(None, None, size // POOL_SIZE | 1)
+def spaced(size: int, count: int = POOL_SIZE) -> slice:
+    """Flat indices of about `count` evenly spaced elements, or of all if there are few. The step
+    is odd, so that it does not stay in one column."""
+    return slice(None, None, size // count | 1)
 
 
 def thinned(values: NDArray) -> NDArray:

@@ -15,13 +15,15 @@ from .values import MASKED_SHARE
 
 EVERY_POSITION = 9  # up to the size of a 3x3 window, each position gets a call of its own
 SCATTERINGS = 4
+LARGE = 2**18  # elements; one scattering then meets every position of any tile, so it is enough
 SCATTER_SHARE = 1 / 16  # sparse enough that most small windows hold a single one
 
 
 def _positions(operand: Operand, rng: np.random.Generator, tries: int) -> Iterator[tuple[str, Any]]:
     """The ends first, where loops start and tails are left over."""
     size, shape = operand.given.size, operand.given.shape
-    chosen = [size - 1, 0, *rng.integers(size, size=tries)]
+    singles, tries = (0, 1) if size >= LARGE else (tries, tries)
+    chosen = [size - 1, 0, *rng.integers(size, size=singles)]
     for flat in range(size) if size <= EVERY_POSITION else chosen:
         yield f"at index {tuple(map(int, np.unravel_index(flat, shape)))}", flat
     if size > EVERY_POSITION:

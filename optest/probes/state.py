@@ -16,6 +16,7 @@ from optest.model.verdict import CheckFailure
 from optest.running.buffers import bits
 
 from .probe import Family, probe
+from .special import LARGE
 
 REPEATS = 8
 # A correct kernel errs past the limit of persistent bias, on one side, in under half of its draws.
@@ -37,11 +38,15 @@ def fresh(operand: Operand, rng: np.random.Generator) -> NDArray:
     if not operand.floating:  # indices must stay valid, and sorted offsets sorted
         shuffled = rng.permutation(given.ravel()).reshape(given.shape)
         return given if guesses.is_rising(given) else shuffled
-    values = rng.permutation(operand.values(rng).ravel()).reshape(given.shape)
+    values = operand.values(rng).ravel()
+    if given.size < LARGE:
+        rng.shuffle(values)
+    else:  # a shuffle of so many would cost more than all the calls that follow it
+        values = np.roll(values, rng.integers(1, given.size))
     # Moving towards another of the values keeps within their range, and so within most domains.
-    anchor = rng.choice(values.ravel()) if values.min() > 0 or values.max() < 0 else 0.0
-    pull = rng.uniform(0, 0.3) + rng.uniform(0, 0.1, given.shape)
-    return operand.stored(values + pull * (anchor - values))
+    anchor = rng.choice(values) if values.min() > 0 or values.max() < 0 else 0.0
+    values += (rng.uniform(0, 0.3) + rng.uniform(0, 0.1, given.size)) * (anchor - values)
+    return operand.stored(values.reshape(given.shape))
 
 
 def _one_operand_changed(session: Session[Any]) -> Iterator[tuple[Operand, Any]]:
@@ -103,16 +108,18 @@ def redrawn(session: Session[Any]) -> None:
     session.situation = "fresh draws of every input"
     history: dict[str, list[tuple[float, float]]] = {}
     for _ in range(DRIFTING_DRAWS + STEADY_DRAWS):
-        experiment = session.expect(
-            tuple(fresh(operand, session.rng) for operand in session.operands)
-        )
-        if experiment is None:
+        if (drawn := _drifts_of_a_draw(session)) is None:
             continue
-        for name, drift in session.drifts(experiment, session.verify(experiment)).items():
+        for name, drift in drawn.items():
             history.setdefault(name, []).append(drift)
         # A list, since every result must be looked at.
         if not any([_may_drift(name, drifts) for name, drifts in history.items()]):  # noqa: C419
             return
+
+
+def _drifts_of_a_draw(session: Session[Any]) -> dict[str, tuple[float, float]] | None:
+    experiment = session.expect(tuple(fresh(operand, session.rng) for operand in session.operands))
+    return None if experiment is None else session.drifts(experiment, session.verify(experiment))
 
 
 def _may_drift(name: str, history: list[tuple[float, float]]) -> bool:

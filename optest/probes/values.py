@@ -6,8 +6,8 @@ fits the dtype, is the one that runs.
 
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
-from itertools import combinations
-from typing import Any, TypeAlias
+from itertools import combinations, count, islice, takewhile
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from optest.judging.oracle import replaced
 from optest.judging.session import Session
 from optest.judging.statistics import finite_or_zero, peak, rms
 from optest.model import guesses
-from optest.model.rounding import NDArray, format_of, widen
+from optest.model.rounding import NDArray, format_of, round_to, widen
+from optest.running.buffers import bits
 from optest_kernels.core.dtypes import accumulator
 
 from .probe import Family, Probe, probe
@@ -74,8 +75,14 @@ def value_probe(
 def _try_each(session: Session[Any], operand: Operand, candidates: Candidates) -> NDArray | None:
     if not (operand.floating and operand.is_data and operand.given.size):
         return None
-    values = candidates(operand, operand.values(session.rng), session.rng)
-    return try_first(session, operand, map(operand.stored, values))
+
+    def candidate(number: int) -> NDArray | None:
+        # Made afresh, so that no float64 array of a waiting generator adds to the peak memory.
+        made = candidates(operand, operand.values(session.rng), session.rng)
+        return next(map(operand.stored, islice(made, number, None)), None)
+
+    stored = takewhile(lambda values: values is not None, map(candidate, count()))
+    return try_first(session, operand, cast(Iterator[NDArray], stored))
 
 
 def _try_together(session: Session[Any], changed: dict[int, NDArray]) -> None:
@@ -93,7 +100,7 @@ def try_first(
 ) -> NDArray | None:
     session.situation = f"applied to {operand.name}"
     for values in candidates if operand.is_data else ():
-        if values.tobytes() == operand.given.tobytes():
+        if np.array_equal(bits(values), bits(operand.given)):
             return None
         if experiment := session.expect(replaced(session.given.arrays, operand.position, values)):
             session.verify(experiment)
@@ -166,10 +173,11 @@ def subnormal(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
     if operand.contract.subnormals == "flush":
         return
     # Most values stay, since a norm of subnormals alone would underflow in any float32 kernel.
-    chosen = np.arange(values.size).reshape(values.shape) % 7 == 1
-    sizes = format_of(operand.dtype).smallest_normal * rng.uniform(2.0**-6, 1, values.shape)
+    chosen = values.reshape(-1)[1::7]
+    sizes = format_of(operand.dtype).smallest_normal * rng.uniform(2.0**-6, 1, chosen.shape)
     if operand.roundoff == format_of(operand.dtype).roundoff:
-        yield np.where(chosen, np.copysign(sizes, values), values)
+        np.copysign(sizes, chosen, out=chosen)
+        yield values
 
 
 @value_probe("enlarged", "an approximation or a threshold that is wrong away from zero")
@@ -241,9 +249,9 @@ def ordered(session: Session[Any]) -> None:
     for operand in session.operands:
         for axis, length in enumerate(operand.given.shape):
             if operand.floating and operand.given.size and length > SHORT_AXIS:
-                rising = np.sort(operand.values(session.rng), axis)
+                rising = round_to(np.sort(operand.values(session.rng), axis), operand.dtype)
                 for values in rising, np.flip(rising, axis):
-                    try_first(session, operand, [operand.stored(values)])
+                    try_first(session, operand, [operand.stored(widen(values))])
 
 
 @probe("equal", Family.VALUES, "0 / 0, or the root of a negative, where two inputs coincide")

@@ -95,8 +95,10 @@ class Forward(Session[Answer]):
                 )
                 failure.add_note(NAN_HINT)
                 raise failure
-            ignored[k] = planting.free(k, results[k]) | ~self.fitting(expected, results[k].dtype)
-        self.judge(Answer(arrays, planting.outputs, ignored), results)
+            if not (free := planting.free(k, results[k])).all():
+                ignored[k] = free | ~self.fitting(expected, results[k].dtype)
+        if any(each is not True for each in ignored):
+            self.judge(Answer(arrays, planting.outputs, ignored), results)
 
     def drifts(self, experiment: Answer, results: Arrays) -> dict[str, tuple[float, float]]:
         judges = self._judges.items()

@@ -14,7 +14,14 @@ from optest.judging.oracle import Arrays, Oracle, is_wide
 from optest.judging.scales import Scales, rough_scale
 from optest.judging.screening import relative_limit, suspects
 from optest.judging.sensitivity import EVERY_ELEMENT, Sensitivity
-from optest.judging.statistics import finite_or_zero, quantile, spaced, thinned
+from optest.judging.statistics import (
+    POOL_SIZE,
+    SAMPLE_SIZE,
+    finite_or_zero,
+    quantile,
+    spaced,
+    thinned,
+)
 from optest.model.case import Case
 from optest.model.rounding import NDArray, format_of, ulp, widen
 from optest_kernels.core.dtypes import FLOAT64, DType, is_floating
@@ -76,10 +83,10 @@ class Judge:
         if lenient and not doubtful.size and self.power.has_told:
             return Judgement(0.0, np.zeros(()), np.zeros((), bool))
         # A large output is judged on a fair sample, and on the elements that need a closer look.
-        step, chosen = spaced(result.size).step, EVERY_ELEMENT
+        step = spaced(result.size, SAMPLE_SIZE if lenient else POOL_SIZE).step
         fair = np.arange(0, result.size, step)
         indices = np.concatenate([fair, doubtful[doubtful % step != 0]])
-        reference = self._around(experiment, indices if step > 1 else chosen)
+        reference = self._around(experiment, indices if step > 1 else EVERY_ELEMENT)
         skipped = reference.choose(np.broadcast_to(ignored, result.shape))
         comparison = Comparison.of(reference.choose(result), reference.choose(expected), skipped)
         tests = self._noise_tests(experiment, reference, comparison, fair.size, lenient)
@@ -185,7 +192,8 @@ class Judge:
     ) -> Iterator[Test]:
         """Under ever fuller models. The first costs no call of the reference."""
         test = partial(Comparison.against, lenient=lenient, pooled=pooled)
-        yield partial(test, noise=Noise.of(rough_scale(comparison.expected), self.precision))
+        if not (lenient and self.power.has_told):  # or screening has tried as much already
+            yield partial(test, noise=Noise.of(rough_scale(comparison.expected), self.precision))
         remembers = reference.chosen is EVERY_ELEMENT
         if remembers and self._position in experiment.passed:
             yield partial(test, noise=experiment.passed[self._position])

@@ -56,8 +56,9 @@ class Planting:
         """Where any result will do: near a NaN, or where an infinity has merely spread."""
         if self._is_masked_out():
             return np.asarray(False)
-        spread = (self.outputs[k] == self.before[k]) & ~np.isfinite(result)
-        return np.asarray(spread | self.has_nan)
+        if self.has_nan:
+            return np.asarray(True)
+        return np.asarray((self.outputs[k] == self.before[k]) & ~np.isfinite(result))
 
     def _is_masked_out(self) -> bool:
         """Whether a mask, lengths or indices keep the planted values from every output."""
