@@ -8,7 +8,7 @@ from optest.model.case import HandSet
 from optest.model.rounding import NDArray, format_of, round_to, ulp, value_range, widen
 from optest_kernels.core.dtypes import FLOAT64, DType, is_floating
 
-from .noise import ELEMENT_LIMIT, PROBE_LENIENCY, RMS_LIMIT, Noise
+from .noise import ELEMENT_LIMIT, PROBE_LENIENCY, PROBE_LIMIT, RMS_LIMIT, Noise
 from .oracle import is_wide
 from .statistics import finite_or_zero, quantile, rms
 
@@ -90,13 +90,13 @@ class Comparison:
     def against(
         self, noise: Noise, lenient: bool, pooled: int, jumps: NDArray | float = 0.0
     ) -> Judgement:
-        """The element test; then, unless `lenient`, the tests of the first `pooled` as a whole."""
+        """The element test, then the tests of the first `pooled` elements as a whole."""
         spacing = ulp(finite_or_zero(self.expected), self.dtype)
-        limit = spacing / 2 + ELEMENT_LIMIT * (PROBE_LENIENCY if lenient else 1) * noise.total
-        if lenient and is_floating(self.dtype):  # flushing to zero is tolerated
-            limit = limit + spacing / 2 + format_of(self.dtype).smallest_normal
+        if lenient and is_floating(self.dtype):  # either neighbour will do, and so will a flush
+            spacing = 2 * (spacing + format_of(self.dtype).smallest_normal)
+        limit = spacing / 2 + (PROBE_LIMIT if lenient else ELEMENT_LIMIT) * noise.total
         judgement = self.within(limit + JUMP_MARGIN * jumps)
-        if lenient or not judgement.passed:
+        if not judgement.passed:
             return judgement
         usable = np.isfinite(self.ideal) & np.isfinite(self.actual) & (jumps == 0)
         usable &= np.logical_not(self.ignored)
@@ -106,8 +106,10 @@ class Comparison:
         arrays = self.actual, self.expected, noise.arithmetic, noise.total, spacing
         actual, expected, arithmetic, total, spacing = (x[usable] for x in arrays)
         errors = _Errors(actual, expected, arithmetic, np.hypot(total, spacing / 12**0.5))
-        findings = [errors.spread(), errors.bias(noise.precision.intermediate)]
-        if noise.precision.is_full_for(self.dtype):
+        findings = [errors.spread(PROBE_LENIENCY if lenient else 1.0)]
+        if not lenient:
+            findings.append(errors.bias(noise.precision.intermediate))
+        if not lenient and noise.precision.is_full_for(self.dtype):
             # An element whose noise is underestimated could be a false witness for rounding.
             usual = np.maximum(arithmetic, quantile(arithmetic))
             findings.append(truncation(actual, expected, usual, self.dtype))
@@ -127,9 +129,11 @@ class _Errors:
         self._expected, self._arithmetic, self._deviation = expected, arithmetic, deviation
         self._scores = (actual - expected) / deviation
 
-    def spread(self) -> tuple[float, str]:
+    def spread(self, leniency: float) -> tuple[float, str]:
         found = rms(self._scores)
-        share = found / rms_limit(self._scores.size)
+        share = found / (leniency * rms_limit(self._scores.size))
+        if share > 1 and leniency > 1:  # a probe may repeat one value, and so its error
+            share = found / (leniency * rms_limit(np.unique(self._expected).size))
         return share, f"the errors are typically {found:.3g} times what rounding explains"
 
     def bias(self, coherent: float) -> tuple[float, str]:

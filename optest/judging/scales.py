@@ -13,7 +13,7 @@ import numpy as np
 from optest.model.rounding import NDArray, widen
 
 from . import intermediates
-from .noise import DEVIATION, ELEMENT_LIMIT, PROBE_LENIENCY, Precision, Scale, growth_of
+from .noise import DEVIATION, ELEMENT_LIMIT, Precision, Scale, growth_of
 from .sensitivity import NUDGE, Sensitivity
 from .statistics import finite_or_zero, peak, quantile, rms, sample, spaced
 
@@ -215,7 +215,7 @@ class _Estimate:
         local, total = self.typical()
         if self._lenient:  # a probe may put every element in a tail, where nothing is typical
             given_local, given_total = self._scales.typical_of_given
-            return max(local, given_local / PROBE_LENIENCY), max(total, given_total)
+            return max(local, given_local), max(total, given_total)
         return local, total
 
     def _probed(self) -> list[int]:
@@ -270,12 +270,11 @@ class _Estimate:
             return
         # Some of those roundings may be to the storage dtype, but none inside a sum. Sums account
         # for a factor of sqrt(terms) at most, and on a probe for no more than they did before.
-        summed, most = self._terms**0.5, self._total
-        if self._lenient:  # its leniency is already more than a few roundings
+        summed = self._terms**0.5
+        if self._lenient:
             summed = min(summed, self._scales.own_rounding_of_given)
-        else:
-            most = np.where(intermediates.is_curved(reference, most), FEW_ROUNDINGS * most, most)
-        stored = np.minimum(own, np.maximum(most, own / summed))
+        few = np.where(intermediates.is_curved(reference, self._total), FEW_ROUNDINGS, 1.0)
+        stored = np.minimum(own, np.maximum(few * self._total, own / summed))
         if self._terms > 1 and (cancels := stored > self._total).any():
             # Past a kink, as of max(difference, 0), an element shows nothing of its terms.
             stored[self._responses == 0] = quantile(stored[cancels])

@@ -5,23 +5,22 @@ import numpy as np
 from optest.model.rounding import NDArray, format_of
 from optest_kernels.core.dtypes import FLOAT64, is_floating
 
-from .noise import ELEMENT_LIMIT, PROBE_LIMIT, Noise, Precision, Scale
+from .noise import ELEMENT_LIMIT, Noise, Precision, Scale
 
 BLOCK = 2**15  # elements; the temporaries of one block stay in the processor's cache
 
 
-def relative_limit(precision: Precision, lenient: bool) -> float:
+def relative_limit(precision: Precision, deviations: float) -> float:
     """The error that any element may have, as a share of its own size."""
     unit = np.ones(())
-    deviation = float(Noise.of(Scale(unit, unit), precision).total)
-    return deviation * (PROBE_LIMIT if lenient else ELEMENT_LIMIT)
+    return deviations * float(Noise.of(Scale(unit, unit), precision).total)
 
 
 def suspects(
     actual: NDArray, expected: NDArray, ignored: NDArray | bool, precision: Precision, lenient: bool
 ) -> NDArray:
     """Flat indices of the elements whose error is not explained by their own size alone."""
-    relative = relative_limit(precision, lenient)
+    relative = relative_limit(precision, ELEMENT_LIMIT)
     absolute = 0.0 if is_floating(actual.dtype) else 0.5
     if lenient and is_floating(actual.dtype):
         absolute = format_of(actual.dtype).smallest_normal

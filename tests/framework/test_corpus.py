@@ -23,7 +23,6 @@ REASONS = {
         "sine_reduces_its_angle_in_single",
         "codebook_distance_grad_expands_the_difference",
         "fake_quantizer_sends_ties_away_from_zero",
-        "instance_norm_centres_its_masked_lanes",
     ],
     "the error is within that of a long float32 sum": ["running_variance_omits_bessels_correction"],
     "NaN may spread, as it does in an FFT convolution": [

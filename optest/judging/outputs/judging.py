@@ -9,7 +9,14 @@ import numpy as np
 
 from optest.judging.comparison import COHERENT_DEVIATIONS, JUMP_MARGIN, Comparison, Judgement
 from optest.judging.conversions import is_conversion
-from optest.judging.noise import PERSISTENT_BIAS, Noise, Precision, Scale
+from optest.judging.noise import (
+    ELEMENT_LIMIT,
+    PERSISTENT_BIAS,
+    PROBE_LIMIT,
+    Noise,
+    Precision,
+    Scale,
+)
 from optest.judging.oracle import Arrays, Oracle, is_wide
 from optest.judging.scales import Scales, rough_scale
 from optest.judging.screening import relative_limit, suspects
@@ -94,7 +101,8 @@ class Judge:
         if judgement.passed:
             return judgement
         size = np.abs(finite_or_zero(expected)).reshape(-1)
-        limit = ulp(size, result.dtype) / 2 + relative_limit(self.precision, lenient) * size
+        relative = relative_limit(self.precision, PROBE_LIMIT if lenient else ELEMENT_LIMIT)
+        limit = ulp(size, result.dtype) / 2 + relative * size
         wrong = np.zeros(result.size, bool)
         limit[indices], wrong[indices] = judgement.limit, judgement.wrong
         limit, wrong = limit.reshape(result.shape), wrong.reshape(result.shape)
@@ -192,8 +200,7 @@ class Judge:
     ) -> Iterator[Test]:
         """Under ever fuller models. The first costs no call of the reference."""
         test = partial(Comparison.against, lenient=lenient, pooled=pooled)
-        if not (lenient and self.power.has_told):  # or screening has tried as much already
-            yield partial(test, noise=Noise.of(rough_scale(comparison.expected), self.precision))
+        yield partial(test, noise=Noise.of(rough_scale(comparison.expected), self.precision))
         remembers = reference.chosen is EVERY_ELEMENT
         if remembers and self._position in experiment.passed:
             yield partial(test, noise=experiment.passed[self._position])

@@ -220,6 +220,14 @@ def test_a_numpy_reference_in_float32_does_not_blind_the_check():
     assert fails_on_given(lambda a, b: 1.01 * a @ b, reference, *inputs).mismatch.wrong.mean() > 0.9
 
 
+def test_errors_that_are_small_but_everywhere_fail_on_a_probe_too():
+    def kernel(x):
+        return abs(x) * (1.005 if x.min() > 0 else 1)
+
+    with pytest.raises(CheckFailure, match=r"times what rounding explains \(probe 'positive'"):
+        optest.check(stored(kernel), np.abs, normal(500, dtype=FLOAT16))
+
+
 class TestACheckThatCouldNotFail:
     def test_a_random_reference_is_misuse(self):
         rng = np.random.default_rng(0)
