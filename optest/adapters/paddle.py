@@ -32,6 +32,7 @@ _DTYPES = {
     "elementwise_add": (*_WIDE_FLOATS, INT32, INT64),
     "pool2d": (*_WIDE_FLOATS, FLOAT16),
     "reduce_mean": (*_WIDE_FLOATS, INT32, INT64),
+    "reduce_sum": (*_WIDE_FLOATS, INT32, INT64),
     "scale": (*FLOATS, INT32, INT64),
 }
 

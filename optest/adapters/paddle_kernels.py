@@ -54,6 +54,10 @@ def _reduce_mean(ops: Any, x: Array, *, dim: Shape, keep_dim: bool, reduce_all: 
     return ops.mean(x, () if reduce_all else dim, keep_dim)
 
 
+def _reduce_sum(ops: Any, x: Array, *, dim: Shape, keep_dim: bool, reduce_all: bool) -> Array:
+    return ops.sum(x, () if reduce_all else dim, None, keep_dim)
+
+
 OPERATORS: dict[str, Function] = {
     "cast": _cast,
     "conv2d": _conv2d,
@@ -62,9 +66,11 @@ OPERATORS: dict[str, Function] = {
     "mean": lambda ops, x: ops.mean_all(x),
     "pool2d": _pool2d,
     "reduce_mean": _reduce_mean,
+    "reduce_sum": _reduce_sum,
     "relu": lambda ops, x: ops.relu(x),
     "scale": _scale,
     "softmax": lambda ops, x, *, axis: ops.softmax(x, axis),
+    "sum": lambda ops, *x: ops.add_n(list(x)),
 }
 
 

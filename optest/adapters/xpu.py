@@ -40,9 +40,12 @@ _KERNELS = {
     "matmul_v2": _USUAL,
     "mean": ("float32", "float32 float16 bfloat16"),
     "pool2d": _USUAL,
+    "reduce_mean": ("float32", "float32 float16 bfloat16"),
+    "reduce_sum": ("float32", "float32 float16 bfloat16 int32 int64"),
     "relu": _USUAL,
     "scale": ("float32 int32 int64", "float32 float16 int32 int64"),
     "softmax": _USUAL,
+    "sum": _USUAL,
 }
 
 
@@ -62,7 +65,7 @@ class XpuPlace(Place):
 
     def missing(self) -> str | None:
         # Importing Paddle takes seconds, so a build that cannot reach an XPU is not imported.
-        if "paddle" in sys.modules or _xpu_build_is_installed():
+        if "paddle" in sys.modules or build_is_installed():
             import paddle
 
             if paddle.is_compiled_with_xpu():
@@ -115,7 +118,7 @@ def _core() -> Any:
 
 
 @functools.cache
-def _xpu_build_is_installed() -> bool:
+def build_is_installed() -> bool:
     return any(metadata.distributions(name="paddlepaddle-xpu"))
 
 

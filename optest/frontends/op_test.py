@@ -48,7 +48,7 @@ class OpTest(VariantCase):
             trial,
             seed=rerun.seed(),
             expected=self._expected_outputs(),
-            unchecked=_names(no_check_set),
+            unchecked=as_names(no_check_set),
             tolerance=_hand_set(atol=atol, rtol=rtol),
             **settings,
         )
@@ -74,14 +74,14 @@ class OpTest(VariantCase):
         trial = self._trial()
         if self._no_grad_reason is not None:
             raise Skipped(f"gradient check waived: {self._no_grad_reason}")
-        slots, excluded = _names(inputs_to_check), _names(no_grad_set)
+        slots, excluded = as_names(inputs_to_check), as_names(no_grad_set)
         trial.op.slot_positions("input", excluded)
         if both := sorted(set(slots) & set(excluded)):
             raise ValueError(f"{', '.join(both)} is in both inputs_to_check and no_grad_set")
         checking.check_gradients(
             trial,
             slots,
-            _names(output_names),
+            as_names(output_names),
             seed=rerun.seed(),
             grad_out=user_defined_grad_outputs,
             expected=user_defined_grads,
@@ -134,7 +134,7 @@ def skip_check_grad_ci(reason: str) -> Callable[[C], C]:
     return waive
 
 
-def _names(names: Names | None) -> list[str]:
+def as_names(names: Names | None) -> list[str]:
     if isinstance(names, set | frozenset):
         return sorted(names)
     return [names] if isinstance(names, str) else list(names or ())

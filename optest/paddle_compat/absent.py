@@ -18,5 +18,12 @@ class NeedsPaddle:
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise unittest.SkipTest(f"{self!r} is Paddle's own API, which runs no optest kernel")
 
+    def __instancecheck__(self, value: object) -> bool:
+        return False
+
+    def __mro_entries__(self, bases: object) -> tuple[type]:
+        """A file may derive a class from it, such as a layer. To make an instance skips."""
+        return (type(self.__name__, (), {"__new__": self}),)
+
     def __repr__(self) -> str:
         return self.__name__

@@ -10,11 +10,12 @@ import numpy as np
 
 from optest.frontends import op_test as case
 from optest.frontends.operators.call import OperatorCall, Skipped
+from optest.frontends.operators.pins import flagged_library
 from optest_kernels.core import registry
 from optest_kernels.core.dtypes import BFLOAT16, FLOAT16, Array, DType
 from optest_kernels.core.errors import unknown_name
 
-from . import core, expected, helpers, translate
+from . import core, expected, helpers, operators, translate
 
 __unittest = True  # keeps this module's frames out of tracebacks
 
@@ -68,13 +69,13 @@ class OpTest(case.OpTest):
         **modes: Any,
     ) -> None:
         _require_known(modes)
-        trial = self._trial()
+        trial, call = self._trial(), self._restated()
         check = functools.partial(
             case.OpTest.check_grad,
             self,
-            inputs_to_check,
+            call.slots(inputs_to_check),
             output_names,
-            no_grad_set,
+            call.slots(no_grad_set),
             user_defined_grad_outputs=self._arrays(user_defined_grad_outputs),
         )
         if max_relative_error is not None:
@@ -83,7 +84,9 @@ class OpTest(case.OpTest):
             check(max_relative_error=max_relative_error)
         if user_defined_grads is not None:
             limit = expected.gradient_limit(trial, max_relative_error)
-            check(max_relative_error=limit, user_defined_grads=self._arrays(user_defined_grads))
+            grads = self._arrays(user_defined_grads) or []
+            wanted = call.expected_gradients(inputs_to_check, grads)
+            check(max_relative_error=limit, user_defined_grads=wanted)
 
     def check_output_with_place(self, place: Any, *args: Any, **kwargs: Any) -> None:
         if self._runs_on(place):
@@ -116,6 +119,7 @@ class OpTest(case.OpTest):
             self._reached_no_kernel()
         outputs: list[Array] = []
         case.OpTest.check_output_customized(self, outputs.extend)
+        outputs = [self._restated().scaled(y) for y in outputs]
         return [y.view(np.uint16) if y.dtype == BFLOAT16 else y for y in outputs]
 
     def check_compile_vs_runtime(self, fetch_list: Any, fetch_outs: Any) -> None:
@@ -150,6 +154,9 @@ class OpTest(case.OpTest):
         """Paddle notes here, for its class teardown rules, that a gradient was checked."""
 
     def _prepare(self, seed: int) -> None:
+        # Collection rehearses setUp, which in a class that can only skip may build gigabytes.
+        if getattr(self, "__unittest_skip__", False):
+            raise Skipped(getattr(self, "__unittest_skip_why__", ""))
         self.addCleanup(random.setstate, random.getstate())
         random.seed(seed)
         super()._prepare(seed)
@@ -164,27 +171,29 @@ class OpTest(case.OpTest):
             test.place = "cpu" if self._cpu_only else "xpu"
         elif self.place not in (None, *registry.place_names()):
             test.place = core.place_name(self.place)
-        if isinstance(self.op_type, str):
-            op = translate.operator(self.op_type)
-            test.op_type = op.name
-            test.attrs = translate.attributes(op, self.attrs or {})
-            test.inputs = translate.slots(self.inputs, self._half(test.attrs.get("in_dtype")))
-            test.outputs = translate.slots(self.outputs, self._half(test.attrs.get("out_dtype")))
+        if flagged_library(self) == "cudnn" and core.is_cuda_emulated():
+            # cuDNN cannot be emulated, so our own CUDA kernels take the case, under their own name.
+            test.place, test.library = "cuda_emulated", "plain"
+        call = self._restated()
+        test.op_type, test.attrs = call.op.name, call.attrs
+        test.inputs, test.outputs = call.inputs, call.outputs
         return test
 
+    def _restated(self) -> operators.Restated:
+        if not isinstance(self.op_type, str):
+            raise Skipped("setUp names no operator in self.op_type")
+        return operators.restate(self.op_type, self.inputs, self.attrs, self.outputs, self._half)
+
     def _trial(self) -> OperatorCall:
-        variant, test = self._current_variant(), self._declared()
-        op, inputs = translate.operator(self.op_type), test.inputs or {}
-        translate.require_expressible(op, inputs, self.attrs or {})
-        return OperatorCall.of(op, variant, inputs, test.attrs)
+        call = self._restated()
+        return OperatorCall.of(call.op, self._current_variant(), call.inputs, call.attrs)
 
     def _expected_outputs(self) -> Mapping[str, Any]:
         """They are the oracle only where there is no reference; else `check_output` takes them."""
-        return {} if translate.operator(self.op_type).reference else self._given_outputs(None)
+        return {} if self._restated().op.reference else self._given_outputs(None)
 
     def _given_outputs(self, unchecked: case.Names | None) -> dict[str, Array]:
-        left_out = [unchecked] if isinstance(unchecked, str) else list(unchecked or ())
-        outputs = self._declared().outputs or {}
+        left_out, outputs = case.as_names(unchecked), self._restated().outputs
         return {slot: y for slot, y in outputs.items() if slot not in left_out and y is not None}
 
     def _reached_no_kernel(self) -> None:
@@ -201,13 +210,14 @@ class OpTest(case.OpTest):
         if self.dtype is not None:
             return None if translate.is_foreign(self.dtype) else translate.dtype(self.dtype)
         first = next(iter((self.inputs or {}).values()), None)
+        first = first[:1] if isinstance(first, list) else first
         return None if first is None else translate.array(first, BFLOAT16).dtype
 
     def _half(self, declared: Any = None) -> DType:
         """What uint16 stands for: bfloat16 today, but float16 in the files of 2018."""
         if declared is not None:
             return FLOAT16 if declared is FLOAT16 else BFLOAT16
-        outputs = translate.slots(self.outputs, BFLOAT16) or {}
+        outputs = translate.slots(self.outputs or {}, BFLOAT16)
         says_float16 = any(y is not None and y.dtype == FLOAT16 for y in outputs.values())
         return FLOAT16 if says_float16 or self.is_float16_op() else BFLOAT16
 

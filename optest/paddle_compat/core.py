@@ -1,13 +1,20 @@
 """Stands in for `paddle.base.core`: places, dtype codes and questions about the hardware."""
 
+import contextlib
 import enum
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 from optest.adapters import support, xpu
 from optest_kernels.core import registry
 
-from . import translate
+from . import operators, translate
 from .absent import NeedsPaddle
+
+_cuda_place = ContextVar("cuda_place", default="cuda")
+_OLDEST_CUDNN = 90000  # 9.0.0, in cuDNN's own numbering
+_EMULATED_CAPABILITY = (8, 0)  # the first with bfloat16, which is what Paddle's files ask about
 
 
 class _Place:
@@ -44,6 +51,9 @@ class XPUPlace(_Place):
 class Scope:
     """Holds nothing: `create_op` and `get_numeric_gradient` only need one to be passed."""
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(NeedsPaddle("Scope"), name)
+
 
 class VarDesc:
     class VarType(enum.IntEnum):
@@ -71,12 +81,36 @@ def place_name(place: Any) -> str:
     """optest's name for one of these places, one of real Paddle's, or a string such as "gpu:0"."""
     text = str(getattr(place, "name", place)).removeprefix("Place(").removesuffix(")")
     kind = text.partition(":")[0]
-    return registry.place("cuda" if kind == "gpu" else kind).name
+    return registry.place(_cuda_place.get() if kind in ("gpu", "cuda") else kind).name
+
+
+@contextlib.contextmanager
+def emulating_cuda() -> Iterator[None]:
+    """Inside the block, what a test says or asks about a GPU is about the emulator."""
+    token = _cuda_place.set("cuda_emulated")
+    try:
+        yield
+    finally:
+        _cuda_place.reset(token)
+
+
+def is_cuda_emulated() -> bool:
+    return registry.place(_cuda_place.get()).emulated
 
 
 def is_compiled_with_cuda() -> bool:
-    """Whether a real GPU is usable. The emulator does not count."""
-    return registry.place("cuda").missing() is None
+    """Whether a GPU is usable. The emulator counts only inside `emulating_cuda`."""
+    return registry.place(_cuda_place.get()).missing() is None
+
+
+def cudnn_version() -> int:
+    """The oldest that optest takes. Where there is none, a class that needs it skips anyway."""
+    return _OLDEST_CUDNN
+
+
+def get_device_capability(device: Any = None) -> tuple[int, int]:
+    generation = registry.place(_cuda_place.get()).generation()
+    return divmod(int(generation.removeprefix("sm_")), 10) if generation else _EMULATED_CAPABILITY
 
 
 def is_compiled_with_xpu() -> bool:
@@ -112,8 +146,11 @@ def supports_bfloat16() -> bool:
     return support.is_bfloat16_supported("cpu")
 
 
+supports_int8 = supports_vnni = _never  # no kernel of ours is quantized
+
+
 def op_support_gpu(op_type: str) -> bool:
-    return any(variant.place == "cuda" for variant in registry.variants(registry.op(op_type)))
+    return any(each.place == "cuda" for each in registry.variants(operators.operator(op_type)))
 
 
 def get_xpu_device_version(device_id: int = 0) -> XPUVersion:
@@ -123,7 +160,8 @@ def get_xpu_device_version(device_id: int = 0) -> XPUVersion:
 
 
 def get_xpu_device_op_support_types(op: str, version: XPUVersion) -> list[VarDesc.VarType]:
-    offered = xpu.supported_dtypes(op.removesuffix("_grad"), xpu.GENERATIONS[version])
+    name = operators.our_name(op.removesuffix("_grad"))
+    offered = xpu.supported_dtypes(name, xpu.GENERATIONS[version])
     real = (code for code in VarDesc.VarType if not translate.is_foreign(code))
     return [code for code in real if translate.dtype(code) in offered]
 

@@ -10,13 +10,21 @@ import numpy as np
 from optest.model.trees import as_tuple
 from optest_kernels.core import dispatch
 from optest_kernels.core.dtypes import BFLOAT16, Array, is_floating
-from optest_kernels.core.op import Op
 
-from . import core, translate
+from . import core, operators
 
 T = TypeVar("T")
 
-paddle_static_guard = contextlib.nullcontext
+paddle_static_guard = static_guard = dygraph_guard = pir_executor_guard = contextlib.nullcontext
+
+
+def _set_use_system_allocator(value: bool | None = None) -> bool:
+    """There is no other allocator here. Returns the earlier setting, as Paddle's does."""
+    return True
+
+
+def copy_bits_from_float_to_uint16(f: float) -> int:
+    return int(convert_float_to_uint16(f))
 
 
 def convert_float_to_uint16(float_list: Any, data_format: str = "NCHW") -> Array:
@@ -103,17 +111,14 @@ def is_custom_device() -> bool:
 
 
 class _Operation(NamedTuple):
-    op: Op
+    op_type: str
     attrs: Mapping[str, Any]
 
 
 def create_op(
     scope: object, op_type: str, inputs: Any, outputs: Any, attrs: Mapping[str, Any], **_: Any
 ) -> _Operation:
-    op = translate.operator(op_type)
-    given = translate.attributes(op, attrs or {})
-    dispatch.preferred_libraries(op, given)
-    return _Operation(op, op.with_defaults(op.parse_attributes(given)))
+    return _Operation(op_type, attrs)
 
 
 def get_numeric_gradient(
@@ -127,20 +132,24 @@ def get_numeric_gradient(
     in_place: bool = False,
 ) -> Array:
     """Central differences of the mean of the named outputs, taken on the float64 reference."""
-    operator, reference = op.op, op.op.reference
+    call = operators.restate(op.op_type, inputs, op.attrs, None)
+    operator = call.op.with_input_count(len(call.inputs))
+    dispatch.preferred_libraries(operator, call.attrs)  # takes the use_* flags out
+    attrs = operator.with_defaults(operator.parse_attributes(call.attrs))
+    reference = operator.reference
     if reference is None:
         raise ValueError(f"{operator.name} has no reference to take differences of")
-    given = [translate.array(inputs.get(slot), BFLOAT16) for slot in operator.inputs]
+    given: list[Array] = [call.inputs.get(slot) for slot in operator.inputs]
     wide = [x.astype(np.float64) if x is not None and is_floating(x.dtype) else x for x in given]
-    (position,) = operator.slot_positions("input", [input_to_check])
+    (position,) = operator.slot_positions("input", call.slots(input_to_check))
     outputs = operator.slot_positions("output", output_names)
 
     def loss(index: tuple[int, ...], step: float) -> float:
         moved = wide[position].copy()
         moved[index] += step
-        results = as_tuple(reference(*wide[:position], moved, *wide[position + 1 :], **op.attrs))
+        results = as_tuple(reference(*wide[:position], moved, *wide[position + 1 :], **attrs))
         return float(np.mean([np.mean(results[i]) for i in outputs]))
 
     shape = wide[position].shape
     slopes = [(loss(at, delta) - loss(at, -delta)) / (2 * delta) for at in np.ndindex(shape)]
-    return np.reshape(slopes, shape).astype(given[position].dtype)
+    return (call.alpha * np.reshape(slopes, shape)).astype(given[position].dtype)

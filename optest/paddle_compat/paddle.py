@@ -9,6 +9,7 @@ from .core import (
     CPUPlace,
     CUDAPlace,
     XPUPlace,
+    get_device_capability,
     is_compiled_with_cinn,
     is_compiled_with_cuda,
     is_compiled_with_rocm,
@@ -20,13 +21,14 @@ __all__ = [
     "CUDAPlace",
     "XPUPlace",
     "core",
+    "get_device_capability",
     "is_compiled_with_cinn",
     "is_compiled_with_cuda",
     "is_compiled_with_rocm",
     "is_compiled_with_xpu",
 ]
 
-base = fluid = framework = device = sys.modules[__name__]
+base = fluid = framework = device = cuda = sys.modules[__name__]
 
 _DTYPES = {
     translate.dtype(code).name: code
@@ -40,10 +42,20 @@ def _no_effect(*args: Any, **kwargs: Any) -> None:
 
 
 enable_static = disable_static = seed = set_flags = set_device = _no_effect
+# An operator test names its inputs' placements in setUp, for a mode that is not here.
+distributed = NeedsPaddle("paddle.distributed")
+vars(distributed).update(Shard=_no_effect, Replicate=_no_effect)
+
+
+def _current_expected_place() -> Any:
+    return CUDAPlace(0) if is_compiled_with_cuda() else CPUPlace()
 
 
 def in_dynamic_mode() -> bool:
     return True
+
+
+in_dygraph_mode = in_pir_mode = use_pir_api = in_dynamic_mode
 
 
 def __getattr__(name: str) -> Any:

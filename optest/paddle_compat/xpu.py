@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from optest.adapters import xpu
-from optest_kernels.core.dtypes import ALL_DTYPES, BFLOAT16
+from optest_kernels.core import registry
+from optest_kernels.core.dtypes import ALL_DTYPES, BFLOAT16, FLOAT16, FLOAT32
 
-from . import core, translate
+from . import core, operators
 from .case import OpTest
 from .helpers import OpTestTool
 
@@ -27,6 +28,11 @@ class XPUOpTest(OpTest):
 
     use_xpu = True
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if reason := registry.place("xpu").missing():
+            unittest.skip(reason)(cls)
+
 
 class XPUOpTestWrapper:
     op_name: str
@@ -38,9 +44,10 @@ class XPUOpTestWrapper:
 
 
 def get_xpu_op_support_types(op_name: str, dev_id: int = 0) -> list[str]:
-    """The dtypes of any generation. Those that the card lacks skip, with the reason."""
-    op = translate.operator(op_name)
-    return [dtype.name for dtype in xpu.supported_dtypes(op.name, xpu.GENERATIONS[-1])]
+    """The dtypes of any generation, and never none: a class that is not made shows no skip."""
+    name = operators.our_name(op_name.removesuffix("_grad"))
+    offered = xpu.supported_dtypes(name, xpu.GENERATIONS[-1])
+    return [dtype.name for dtype in offered or (FLOAT32, FLOAT16)]
 
 
 def create_test_class(

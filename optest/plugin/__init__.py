@@ -13,6 +13,8 @@ from optest import ledger, rerun
 
 from .faults import GpuFaults
 
+pytest_plugins = ["optest.plugin.paddle_files"]
+
 _MARKERS = {
     "place": "cpu cuda cuda_emulated xpu",
     "library": "plain onednn cudnn cublas",
@@ -124,7 +126,8 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
 
 def _rerun_command(item: pytest.Item) -> list[str]:
     option = item.config.option
-    switches = [name for name in ("huge", "isolate", "vary") if getattr(option, f"optest_{name}")]
+    names = ("huge", "isolate", "vary", "paddle", "paddle-emulate")
+    switches = [name for name in names if item.config.getoption(f"--optest-{name}")]
     flags = [f"--optest-seed={option.optest_seed}", *(f"--optest-{name}" for name in switches)]
     if option.optest_verify and (mark := item.get_closest_marker("optest")):
         loads = [part for source in option.optest_load for part in ("--load", source)]

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import traceback
+import unittest
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ def expand(collector: Any, report: pytest.CollectReport) -> pytest.CollectReport
         pinned = pins.pins_of(cls)
         variants = pins.variants_of(pinned) if pinned else []
     except Exception as error:
-        if getattr(cls, "__unittest_skip__", False):
+        if isinstance(error, unittest.SkipTest) or getattr(cls, "__unittest_skip__", False):
             return report
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if frame.filename == str(collector.path)]

@@ -8,6 +8,7 @@ import pytest
 import optest
 from optest import ledger
 from optest import paddle_compat as compat
+from optest.frontends.operators import pins
 from optest.paddle_compat import core, paddle
 
 X = np.linspace(0, 1, 12).reshape(3, 4)
@@ -98,6 +99,118 @@ def test_what_reaches_no_kernel_skips(body, fields, reason):
     text = outcome(body, **fields)
     assert text.startswith("skipped")
     assert reason in text
+
+
+IMAGE, FILTER = np.ones((1, 1, 2, 2), np.float32), np.ones((2, 1, 2, 2), np.float32)
+CONV = {"Input": IMAGE, "Filter": FILTER}
+PER_FILTER = (1, 2, 1, 1)
+A, B = np.float32([[1, 2], [3, 4]]), np.float32([[0, 1], [2, 0]])
+STATISTICS = {"Scale": [1.0], "Bias": [0.0], "Mean": [0.0], "Variance": [1.0]}
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attrs", "slot", "right"),
+    [
+        ("conv2d", CONV, {"fuse_bias": False}, "Output", np.full(PER_FILTER, 4.0)),
+        (
+            "conv2d",
+            CONV | {"Bias": np.float32([-9, 9])},
+            {"fuse_bias": True, "fuse_activation": "relu6", "fuse_beta": 6.0},
+            "Output",
+            np.reshape([0.0, 6.0], PER_FILTER),
+        ),
+        (
+            "fused_conv2d",
+            CONV | {"ResidualData": np.ones(PER_FILTER, np.float32)},
+            {"fuse_residual_connection": True, "fuse_activation": ""},
+            "Output",
+            np.full(PER_FILTER, 5.0),
+        ),
+        (
+            "conv2d",
+            CONV | {"Input": compat.convert_float_to_uint16(IMAGE)},
+            {"mkldnn_data_type": "bfloat16"},
+            "Output",
+            np.full(PER_FILTER, 4.0),
+        ),
+        ("scale", {"X": A, "ScaleTensor": np.float32([3])}, {"scale": 2}, "Out", 3 * A),
+        ("matmul", {"X": A, "Y": B}, {"transpose_X": True, "alpha": 3.0}, "Out", 3 * A.T @ B),
+        (
+            "matmul",
+            {"X": A[0], "Y": A[1]},
+            {"transpose_X": True, "transpose_Y": True},
+            "Out",
+            np.outer(*A),
+        ),
+        ("sum", {"X": [("a", A), ("b", B), ("c", A)]}, {}, "Out", 2 * A + B),
+        ("reduce_sum", {"X": A}, {"dim": [1], "out_dtype": paddle.float32}, "Out", A.sum(1)),
+        (
+            "batch_norm",
+            {"X": np.float64([[1], [3]]), **STATISTICS},
+            {"is_test": True, "trainable_statistics": True, "epsilon": 0},
+            "Y",
+            np.float64([[-1], [1]]),
+        ),
+    ],
+)
+def test_paddles_spelling_of_a_call_is_restated(op_type, inputs, attrs, slot, right):
+    call = {"op_type": op_type, "inputs": inputs, "attrs": attrs, "library": "plain"}
+    assert outcome(check_output, outputs={slot: right}, **call) == "passed"
+    assert "not with self.outputs" in outcome(check_output, outputs={slot: right + 1}, **call)
+
+
+def test_alpha_reaches_gradients_and_calculated_outputs():
+    def expecting(gradient):
+        def test(self):
+            np.testing.assert_array_equal(self.calc_output()[0], 3 * A @ B)
+            self.check_grad(["X"], "Out", user_defined_grads=[gradient[None]])
+
+        return test
+
+    call = {"op_type": "matmul", "inputs": {"X": A, "Y": B}, "attrs": {"alpha": 3.0}}
+    call["library"] = "plain"
+    of_the_product = np.ones_like(A) @ B.T / A.size
+    assert outcome(expecting(3 * of_the_product), **call) == "passed"
+    assert outcome(expecting(of_the_product), **call).startswith("failed")
+
+
+def test_the_tensors_in_a_list_are_checked_by_their_names():
+    def second(self):
+        self.check_grad(["b"], "Out", no_grad_set={"a"})
+
+    assert outcome(second, op_type="sum", inputs={"X": [("a", A), ("b", B)]}) == "passed"
+
+
+@pytest.mark.parametrize(
+    ("op_type", "attrs", "reason"),
+    [
+        ("softmax_with_cross_entropy", {"use_softmax": False}, "has only use_softmax=True"),
+        ("conv2d", {"fuse_activation": "relu6", "fuse_beta": 5.0}, "asks for a fusion"),
+        ("reduce_sum", {"out_dtype": paddle.float64}, "asks for a cast"),
+        ("matmul", {"alpha": 0.0}, "alpha=0"),
+    ],
+)
+def test_what_only_paddles_operator_has_skips(op_type, attrs, reason):
+    text = outcome(check_output, op_type=op_type, attrs=attrs)
+    assert text.startswith("skipped")
+    assert reason in text
+
+
+def test_a_skipped_class_is_never_set_up():
+    calls = []
+
+    @unittest.skip("too large")
+    class Large(compat.OpTest):
+        def setUp(self):
+            calls.append(self)
+
+    assert pins.pins_of(Large) is None
+    assert not calls
+
+
+@pytest.mark.parametrize("op", ["mul", "reduce_mean", "batch_norm_grad", "exp"])
+def test_an_xpu_file_makes_classes_for_any_operator(op):
+    assert "float32" in compat.get_xpu_op_support_types(op)
 
 
 def test_complex_data_skips():
