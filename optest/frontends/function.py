@@ -23,6 +23,7 @@ from optest.running.calling import (
     OnlyTopLevelGradients,
     OutputTree,
 )
+from optest.running.reference_gradients import ReferenceGradients
 from optest_kernels.core.contract import Contract, ContractKeywords
 
 from .conclusion import Origin, conclude
@@ -159,7 +160,12 @@ class FunctionCall:
         else:
             top_level = sum(i in signature.top_level for i in wrt)
             flat = FlatBackward(self._kernel, signature.template, outputs, len(wrt), top_level)
-        return self._case(signature.bridge.backward(flat), outputs, Gradient(tuple(wrt)))
+        autograd = None
+        if signature.bridge.home and not isinstance(self._reference, NumpyReference):
+            reference = FlatReference(self._reference, signature.template, ())
+            autograd = ReferenceGradients(signature.bridge, reference, tuple(wrt))
+        gradient = Gradient(tuple(wrt), autograd=autograd)
+        return self._case(signature.bridge.backward(flat), outputs, gradient)
 
     def differentiable(self, wrt: int | str | Sequence[int | str] | None) -> list[int]:
         signature, floating = self.signature, self.signature.differentiable()

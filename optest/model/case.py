@@ -44,6 +44,8 @@ class Gradient:
     grad_out: tuple[NDArray, ...] | None = None  # one per output; drawn at random if None
     dtypes: tuple[DType, ...] | None = None  # of grad_out, where the operator fixes them
     positive: bool = False  # draw a positive grad_out, so that the kernel's sums have one sign
+    # (grad_outs, *arrays, **scalars) -> the reference's own gradients, or None if it has none.
+    autograd: Callable[..., tuple[NDArray, ...] | None] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,8 +38,6 @@ REASONS = {
         "streaming_logsumexp_trips_on_a_masked_first_block",
     ],
     "no probe shows it": [
-        "divisor_squared_in_16_bits",
-        "norm_gradient_at_zero_is_nan",
         "cosine_takes_one_root_of_both_squared_norms",
     ],
 }

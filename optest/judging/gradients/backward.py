@@ -1,7 +1,8 @@
 """The session of a backward check: grad_out, the calls, and what probes may ask of them."""
 
+import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,45 +12,20 @@ from optest.judging.session import Session, as_results, require_one_per_output
 from optest.judging.statistics import signed_weights
 from optest.judging.wording import index_of
 from optest.model.case import Case, Gradient
-from optest.model.rounding import NDArray, round_to, widen
+from optest.model.rounding import round_to
 from optest.model.verdict import NAN_HINT, CheckFailure, MalformedGradients
-from optest.running.buffers import Buffer, bits
+from optest.running.buffers import Buffer
 from optest.running.runner import Runner
 from optest_kernels.core.dtypes import is_floating
 
-from .groups import split
-from .linearisation import Linearisation, Setting
+from .coarseness import require_fine_reference
+from .drift import drift
+from .linearisation import Linearisation
+from .pullback import Pullback
 from .scrutiny import scrutinise
+from .setting import Setting
 from .shared_ties import judge_shared_ties
-
-GIVEN_DIRECTIONS = 2  # for each input: one projection can be near zero by chance, two hardly
-
-
-@dataclass
-class Pullback:
-    """A grad_out for each output, then the inputs; and the reference's slopes at those inputs."""
-
-    arrays: Arrays
-    linearisation: Linearisation
-    seed: NDArray = field(init=False)  # every grad_out, widened and joined
-
-    def __post_init__(self) -> None:
-        seeds = self.arrays[: len(self.linearisation.setting.output_shapes)]
-        self.seed = np.concatenate([widen(seed).ravel() for seed in seeds])
-
-    def has_full_seed(self) -> bool:
-        """Whether grad_out uses its own last bits, as the gradients then should."""
-        return all(
-            (bits(seed) % 2).any()
-            for seed in self.arrays[: len(self.linearisation.setting.output_shapes)]
-            if is_floating(seed.dtype)
-        )
-
-    def with_seed(self, flat: NDArray) -> "Pullback":
-        """`flat` holds values that the dtypes of grad_out can represent."""
-        parts = split(flat, self.linearisation.setting.output_shapes)
-        seeds = [part.astype(old.dtype) for part, old in zip(parts, self.arrays, strict=False)]
-        return Pullback((*seeds, *self.arrays[len(seeds) :]), self.linearisation)
+from .symmetry import follows_convention, is_symmetric
 
 
 class Backward(Session[Pullback]):
@@ -61,43 +37,53 @@ class Backward(Session[Pullback]):
         self.wrt = wrt = case.gradient.wrt
         self.names = [f"gradient of {case.input_name(position)}" for position in wrt]
         self._outputs = self.oracle.on_given()
-        self._live = [
+        self._live = tuple(
             is_wide(r) and k not in case.unchecked_outputs for k, r in enumerate(self._outputs)
-        ]
+        )
         if not any(self._live):
             raise TypeError("the reference has no floating output, so there is no gradient")
-        seeds = self._seeds(case.gradient)
-        self.operands = (*self.grad_out_operands(seeds), *self.input_operands(len(seeds)))
-        shapes = tuple(r.shape for r in self._outputs)
-        dtypes = tuple(seed.dtype for seed, live in zip(seeds, self._live, strict=True) if live)
-        self._setting = Setting(case, wrt, shapes, dtypes, self._flat_reference)
-        outputs = self._flat(self._outputs)
-        given = Linearisation(self._setting, case.inputs, outputs, self.rng, GIVEN_DIRECTIONS)
-        self.given = Pullback((*seeds, *case.inputs), given)
-        self._latest = given
+        grad_outs = self._grad_outs(case.gradient)
+        self.operands = (*self.grad_out_operands(grad_outs), *self.input_operands(len(grad_outs)))
+        dtypes = tuple(x.dtype for x in itertools.compress(grad_outs, self._live))
+        self._setting = Setting(case, self.oracle, self._outputs, wrt, self._live, dtypes)
+        self.given = self._at_given((*grad_outs, *case.inputs))
+        self._told_on_given: set[int] = set()
 
     def check_given(self) -> float:
         self.baseline = self.run(self.given)
+        point, pairs = self.given.linearisation.point, zip(self.wrt, self.baseline, strict=True)
+        if symmetric := frozenset(i for i, g in pairs if follows_convention(point, i, g, self.rng)):
+            self._setting = replace(self._setting, symmetric=symmetric)
+            self.given = self._at_given(self.given.arrays)
         if self.case.probed:
-            self.given.linearisation.condition()
-        return scrutinise(self, self.given, self.baseline)
+            given = self.given.linearisation
+            require_fine_reference(given.point, [x[0].slope for x in given.projections.values()])
+        share = scrutinise(self.given, self.baseline, self.run, self.rng)
+        self._told_on_given = set(self.given.linearisation.told_from_zeros)
+        if self.case.probed:
+            self.given.linearisation.prepare_for_probes()
+        return share
 
     def expect(self, arrays: Arrays) -> Pullback | None:
-        inputs = arrays[len(self._outputs) :]
+        inputs, given = arrays[len(self._outputs) :], self.given.linearisation
         pairs = zip(arrays, self.given.arrays, self._live, strict=False)
-        seeds = [new if live else old for new, old, live in pairs]
-        for known in self.given.linearisation, self._latest:  # a new grad_out needs no new slopes
-            if all(x is y for x, y in zip(inputs, known.inputs, strict=True)):
-                return Pullback((*seeds, *inputs), known)
+        grad_outs = [new if live else old for new, old, live in pairs]
+        if all(x is y for x, y in zip(inputs, given.point.inputs, strict=True)):
+            return Pullback((*grad_outs, *inputs), given)  # a new grad_out needs no new slopes
+        if not all(is_symmetric(inputs[position]) for position in self._setting.symmetric):
+            return None
         outputs = self.oracle.on(inputs)
         if outputs is None or tuple(r.shape for r in outputs) != self._setting.output_shapes:
             return None
-        for r, old, seed, live in zip(outputs, self._outputs, seeds, self._live, strict=True):
-            if live and (~self.fitting(r, seed.dtype) & np.isfinite(old)).any():
+        for r, old, grad_out, live in zip(
+            outputs, self._outputs, grad_outs, self._live, strict=True
+        ):
+            if live and not (self.fitting(r, grad_out.dtype) | ~np.isfinite(old)).all():
                 return None
-        flat, given = self._flat(outputs), self.given.linearisation
-        self._latest = Linearisation(self._setting, inputs, flat, self.rng, 1, given)
-        return Pullback((*seeds, *inputs), self._latest)
+        linearisation = Linearisation(
+            self._setting, inputs, self._setting.flat(outputs), self.rng, given
+        )
+        return Pullback((*grad_outs, *inputs), linearisation)
 
     def invoke(self, experiment: Pullback, buffers: Sequence[Buffer]) -> Arrays:
         arguments, count = [buffer.array for buffer in buffers], len(self._outputs)
@@ -123,27 +109,23 @@ class Backward(Session[Pullback]):
         return results
 
     def judge(self, experiment: Pullback, results: Arrays) -> None:
-        experiment.linearisation.judge(experiment.seed, results, lenient=True)
+        experiment.judge(results, lenient=True)
 
     def verify(self, experiment: Pullback) -> Arrays:
         results = super().verify(experiment)
-        for name, result in zip(self.names, results, strict=True):
-            if self.mantissas.wants(name) and self._setting.precision.is_full_for(result.dtype):
-                self.mantissas.add(name, result, inexact=experiment.has_full_seed())
-        for masked in self.off_kinks(experiment):
+        for name, position, result in zip(self.names, self.wrt, results, strict=True):
+            # A gradient that cancels to nothing is left with no low bits.
+            is_wanted = position in self._told_on_given and self.mantissas.wants(name)
+            if is_wanted and self._setting.precision.is_full_for(result.dtype):
+                self.mantissas.add(name, result, inexact=experiment.uses_last_bits())
+        if masked := experiment.without_doubtful():
             super().verify(masked)
         if self.resolves(experiment):
-            judge_shared_ties(self, experiment)
+            judge_shared_ties(experiment, self.run)
         return results
 
     def resolves(self, experiment: Pullback) -> bool:
         return experiment.linearisation.is_resolved
-
-    def off_kinks(self, experiment: Pullback) -> Iterator[Pullback]:
-        """With no grad_out on the kinks, their leeway no longer covers for their neighbours."""
-        kink = experiment.linearisation.point.kink if self.resolves(experiment) else np.False_
-        if kink.any() and not kink.all():
-            yield experiment.with_seed(np.where(kink, 0, experiment.seed))
 
     def try_special(self, arrays: Arrays, operand: Operand) -> None:
         if not operand.is_grad_out:
@@ -153,20 +135,35 @@ class Backward(Session[Pullback]):
             self._require_propagated(arrays, operand)
 
     def drifts(self, experiment: Pullback, results: Arrays) -> dict[str, tuple[float, float]]:
-        for masked in self.off_kinks(experiment):
+        if masked := experiment.without_doubtful():
             experiment, results = masked, self.run(masked)
-        found = experiment.linearisation.drifts(experiment.seed, results)
-        return {self._setting.name(position): drift for position, drift in found.items()}
+        linearisation, grad_out = experiment.linearisation, experiment.flat_grad_out()
+        triples = zip(self.names, self.wrt, results, strict=True)
+        found = {name: drift(linearisation, i, grad_out, result) for name, i, result in triples}
+        return {name: each for name, each in found.items() if each}
 
     def blind_spots(self) -> Iterator[tuple[str, bool]]:
-        for position, flat in self.given.linearisation.blind_spots(self.given.seed):
-            yield self._setting.name(position), flat
+        given = self.given.linearisation
+        for position in self._setting.positions if given.point.outputs.size else ():
+            if position in self._told_on_given:
+                continue
+            name, is_flat = self._setting.name(position), given.vanishes(position)
+            if not is_flat and position not in given.told_from_zeros:
+                raise ValueError(
+                    f"no call could tell the {name} from zeros: it is smaller than the error that"
+                    " rounding or the tolerance allows. Give inputs on which it is larger"
+                )
+            yield name, is_flat
+
+    def _at_given(self, arrays: Arrays) -> Pullback:
+        outputs = self._setting.flat(self._outputs)
+        return Pullback(arrays, Linearisation(self._setting, self.case.inputs, outputs, self.rng))
 
     def _require_propagated(self, arrays: Arrays, operand: Operand) -> None:
         """The kernel is linear in grad_out, so it shows by itself what an element reaches."""
         planted = ~np.isfinite(arrays[operand.position])
-        seeds = [np.zeros_like(seed) for seed in arrays[: len(self._outputs)]]
-        marked = replaced(seeds, operand.position, planted.astype(operand.dtype))
+        grad_outs = [np.zeros_like(grad_out) for grad_out in arrays[: len(self._outputs)]]
+        marked = replaced(grad_outs, operand.position, planted.astype(operand.dtype))
         reached = self.run(Pullback((*marked, *self.case.inputs), self.given.linearisation))
         results = self.run(Pullback(arrays, self.given.linearisation))
         for name, due, result in zip(self.names, reached, results, strict=True):
@@ -178,14 +175,7 @@ class Backward(Session[Pullback]):
                     [NAN_HINT],
                 )
 
-    def _flat(self, outputs: Arrays) -> NDArray:
-        pairs = zip(outputs, self._live, strict=True)
-        return np.concatenate([r.ravel() if live else np.zeros(r.size) for r, live in pairs])
-
-    def _flat_reference(self, inputs: Sequence[NDArray]) -> NDArray:
-        return self._flat(self.oracle.near(inputs, self._outputs))
-
-    def _seeds(self, gradient: Gradient) -> Arrays:
+    def _grad_outs(self, gradient: Gradient) -> Arrays:
         if gradient.grad_out is not None:
             return tuple(map(np.asarray, gradient.grad_out))
         floating = [x.dtype for x in self.case.inputs if is_floating(x.dtype)]
@@ -193,9 +183,9 @@ class Backward(Session[Pullback]):
         if not isinstance(declared, tuple):
             declared = (declared,) * len(self._outputs)
         require_one_per_output(declared, len(self._outputs))
-        seeds = []
+        grad_outs = []
         for r, dtype, live in zip(self._outputs, declared, self._live, strict=True):
             weights = signed_weights(self.rng, r.shape) * live
             weights = np.abs(weights) if gradient.positive else weights
-            seeds.append(round_to(weights, dtype if is_wide(r) else r.dtype))
-        return tuple(seeds)
+            grad_outs.append(round_to(weights, dtype if is_wide(r) else r.dtype))
+        return tuple(grad_outs)

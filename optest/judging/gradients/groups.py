@@ -8,14 +8,14 @@ call, and the noise of a projection falls as the square root of its size.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from optest.model.rounding import NDArray
 from optest_kernels.core.dtypes import Shape
 
-from .slopes import Point, Slope
+from .setting import split
+from .slopes import STEP, Point, Slope
 
 
 @dataclass(frozen=True)
@@ -37,35 +37,43 @@ class Groups:
     def outputs_each(self) -> int:
         return sum(map(math.prod, self.output_shapes)) // self.count
 
-    @cached_property
+    @property
     def of_input(self) -> NDArray:
         """The group of each element."""
         return self._number(self.shape, self.axes)
 
-    @cached_property
+    @property
     def of_output(self) -> NDArray:
         return np.concatenate([self._number(shape, self._axes_in(k)) for k, shape in self._outputs])
 
-    @cached_property
+    @property
     def input_ranks(self) -> NDArray:
         """The place of each element within its group."""
         return _rank(self.shape, self.axes)
 
-    @cached_property
+    @property
     def output_ranks(self) -> NDArray:
         ranks = [_rank(shape, self._axes_in(k)) for k, shape in self._outputs]
         starts = np.cumsum([0] + [rank.max(initial=-1) + 1 for rank in ranks])
         return np.concatenate([rank + start for rank, start in zip(ranks, starts, strict=False)])
 
     def sum_inputs(self, values: NDArray) -> NDArray:
-        others = tuple(axis for axis in range(len(self.shape)) if axis not in self.axes)
-        return np.ravel(values.reshape(self.shape).sum(others)) if others else values
+        return _sum_of_products((values,), self.shape, self.axes)
+
+    def dot_inputs(self, a: NDArray, b: NDArray) -> NDArray:
+        return _sum_of_products((a, b), self.shape, self.axes)
 
     def sum_outputs(self, values: NDArray) -> NDArray:
-        if len(self.output_shapes) == 1 and self.output_axes == self._in_place:
-            others = [a for a in range(len(self.output_shapes[0])) if a not in self.axes]
-            return np.ravel(values.reshape(self.output_shapes[0]).sum(tuple(others)))
-        return np.bincount(self.of_output, values, self.count).astype(values.dtype)
+        return self._over_outputs(values)
+
+    def dot_outputs(self, a: NDArray, b: NDArray) -> NDArray:
+        return self._over_outputs(a, b)
+
+    def moments_of_inputs(self, terms: NDArray) -> tuple[NDArray, NDArray]:
+        return self.sum_inputs(terms), self.dot_inputs(terms, terms)
+
+    def moments_of_outputs(self, terms: NDArray) -> tuple[NDArray, NDArray]:
+        return self.sum_outputs(terms), self.dot_outputs(terms, terms)
 
     def describe(self, group: int) -> str:
         """The index expression of one group, as [3, :]."""
@@ -77,9 +85,18 @@ class Groups:
     def _outputs(self) -> list[tuple[int, Shape]]:
         return list(enumerate(self.output_shapes))
 
-    @property
-    def _in_place(self) -> tuple[tuple[int], ...]:
-        return tuple((axis,) for axis in self.axes)
+    def _over_outputs(self, *factors: NDArray) -> NDArray:
+        """An output that no slice along an axis reaches counts towards the first of them."""
+        parts = [split(factor, self.output_shapes) for factor in factors]
+        total = np.zeros([self.shape[axis] for axis in self.axes])
+        for k, shape in self._outputs:
+            axes = self._axes_in(k)
+            sums = _sum_of_products(
+                [x[k] for x in parts], shape, [a for a in axes if a is not None]
+            )
+            region = total[(*(0 if axis is None else slice(None) for axis in axes), ...)]
+            region += sums.reshape(region.shape)
+        return total.ravel()
 
     def _axes_in(self, output: int) -> tuple[int | None, ...]:
         return tuple(matches[output] for matches in self.output_axes)
@@ -103,15 +120,18 @@ def find_groups(
     """An axis separates if weighting the direction along it weights the slopes just the same."""
     shape = point.inputs[slope.position].shape
     found: dict[int, tuple[int | None, ...]] = {}
+    forward = slope.forward
+    # A forward difference is linear in the direction, but for curvature and rounding.
+    tolerance = 4 * np.abs(forward - slope.value) + 2 * point.fuzz_of(slope, STEP)
     for axis in range(len(shape)) if candidates is None else candidates:
         if shape[axis] < 2 or not any(shape[axis] in each for each in output_shapes):
             continue
         weights = rng.permutation(np.linspace(0.5, 1, shape[axis]))
         direction = slope.direction.reshape(shape) * _spread(weights, axis, len(shape))
-        weighted = point.one_sided(slope.position, direction.ravel())
-        weighted = np.where(slope.singular, 0, weighted)
-        tolerance = point.one_sided_error(slope)
-        parts = (split(x, output_shapes) for x in (weighted, slope.forward, tolerance))
+        weighted = point.difference(slope.position, direction.ravel())
+        if slope.singular is not None:
+            weighted[slope.singular] = forward[slope.singular] = 0
+        parts = (split(x, output_shapes) for x in (weighted, forward, tolerance))
         try:
             matches = tuple(
                 _matching_axis(weights, part, axis, [taken[k] for taken in found.values()])
@@ -123,10 +143,11 @@ def find_groups(
     return Groups(shape, output_shapes, tuple(found), tuple(found.values()))
 
 
-def split(flat: NDArray, shapes: Sequence[Shape]) -> list[NDArray]:
-    """The outputs that were joined into `flat`."""
-    parts = np.split(flat, np.cumsum([math.prod(shape) for shape in shapes])[:-1])
-    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+def _sum_of_products(factors: Sequence[NDArray], shape: Shape, kept: Sequence[int]) -> NDArray:
+    """Flat, over every axis but those `kept`, and with no temporary as large as a factor."""
+    axes = list(range(len(shape)))
+    operands = [each for factor in factors for each in (factor.reshape(shape), axes)]
+    return np.ravel(np.einsum(*operands, list(kept)))
 
 
 class _Coupled(Exception):

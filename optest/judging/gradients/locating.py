@@ -2,60 +2,73 @@
 
 import numpy as np
 
+from optest.judging.noise import ELEMENT_LIMIT
+from optest.judging.statistics import finite_or_zero
 from optest.judging.wording import element_line, index_of, mismatch_failure, number
-from optest.model.rounding import NDArray
+from optest.model.rounding import NDArray, widen
 from optest.model.verdict import CheckFailure, Mismatch
 
-from .projection import GradientModel, Residuals
-from .slopes import Point
+from .groups import Groups
+from .projection import Projection, Residuals
 
 WHOLE_GRADIENT = 16  # elements in a group, up to which each gets differences of its own
+WRONG_AUTOGRAD = (
+    "The reference's own autograd does not match its differences either, so look for a detached"
+    " value or a wrong custom rule in the code that the two share"
+)
 
 
 def gradient_failure(
-    name: str,
-    point: Point,
-    model: GradientModel,
-    failed: Residuals,
-    seed: NDArray,
-    gradient: NDArray,
+    projection: Projection, failed: Residuals, grad_out: NDArray, result: NDArray
 ) -> CheckFailure:
-    groups, position = model.groups, failed.slope.position
+    point, groups, position = projection.point, projection.groups, projection.slope.position
+    name, dtype = point.setting.name(position), projection.dtype
+    gradient, direction, group_of = widen(result), projection.slope.direction, groups.of_input
+    limit = (failed.limits / np.sqrt(projection.span))[group_of]
 
-    def project(chosen: NDArray) -> Residuals:
-        slope = point.along(position, failed.slope.direction * chosen)
-        return model.residuals(slope, seed, gradient)
+    def expected_along(direction: NDArray) -> NDArray:
+        return groups.dot_outputs(grad_out, point.two_sided(position, direction).value)
 
-    def elements(chosen: NDArray) -> tuple[NDArray, NDArray]:
-        """The right values and their limits, for at most one chosen element in each group."""
-        weights = point.weights(position)
-        found = model.residuals(point.along(position, weights * chosen, True), seed, gradient)
-        return found.expected[groups.of_input] / weights, found.limits[groups.of_input] / weights
+    def elements(chosen: NDArray) -> NDArray:
+        """The right values, for at most one chosen element in each group."""
+        weights = point.directions[position].weights()
+        return finite_or_zero(expected_along(weights * chosen)[group_of] / weights)
 
-    if groups.inputs_each <= WHOLE_GRADIENT:
-        expected, limit = np.zeros((2, gradient.size))
-        for rank in range(groups.inputs_each):
+    hints = []
+    expected = point.autograd(grad_out).get(position)
+    if expected is not None and not _agrees(projection, grad_out, expected):
+        hints, expected = [WRONG_AUTOGRAD], None
+    if expected is None and groups.inputs_each <= WHOLE_GRADIENT:
+        expected = np.where(direction == 0, gradient, failed.expected[group_of] / direction)
+        for rank in range(groups.inputs_each) if groups.inputs_each > 1 else ():
             chosen = groups.input_ranks == rank
-            expected[chosen], limit[chosen] = (x[chosen] for x in elements(chosen))
+            expected[chosen] = elements(chosen)[chosen]
+    if expected is not None:
+        limit = np.fmax(limit, ELEMENT_LIMIT * projection.relative * np.abs(expected))
         wrong = np.abs(gradient - expected) > limit
-        actual, right, limits = (x.reshape(groups.shape) for x in (gradient, expected, limit))
-        mismatch = Mismatch(name, actual, right, limits, wrong.reshape(groups.shape), model.dtype)
-        return mismatch_failure(mismatch, "the errors add up to more than rounding explains")
+        arrays = (x.reshape(groups.shape) for x in (gradient, expected, limit, wrong))
+        actual, right, limits, wrong = arrays
+        mismatch = Mismatch(name, actual, right, limits, wrong, dtype)
+        failure = mismatch_failure(mismatch, "the errors add up to more than rounding explains")
+        failure.details += hints
+        return failure
 
     group = int(failed.scores.argmax())
-    suspects = np.flatnonzero((groups.of_input == group) & (failed.slope.direction != 0))
+    suspects = np.flatnonzero((group_of == group) & (direction != 0))
     error = (failed.found - failed.expected)[group]
     while suspects.size > 1:  # the errors of two halves add up, so one is measured
         first, second = np.array_split(suspects, 2)
-        half = project(_mask(first, gradient.size))
-        part = (half.found - half.expected)[group]
+        half = direction * _mask(first, gradient.size)
+        part = gradient @ half - expected_along(half)[group]
         suspects, error = (
             (first, part) if abs(part) >= abs(error - part) else (second, error - part)
         )
     flat = int(suspects[0])
-    expected, limit = (x[flat] for x in elements(_mask(suspects, gradient.size)))
-    line = element_line(index_of(flat, groups.shape), gradient[flat], expected, limit, model.dtype)
-    return CheckFailure(f"{name}: {_extent(model, failed, group)}", [line, *_factor(failed)])
+    right = elements(_mask(suspects, gradient.size))[flat]
+    line = element_line(index_of(flat, groups.shape), gradient[flat], right, limit[flat], dtype)
+    return CheckFailure(
+        f"{name}: {_extent(groups, failed, group)}", [line, *_factor(failed), *hints]
+    )
 
 
 def non_finite_failure(
@@ -74,14 +87,18 @@ def non_finite_failure(
     )
 
 
+def _agrees(projection: Projection, grad_out: NDArray, gradient: NDArray) -> bool:
+    residuals = projection.residuals(grad_out, gradient, lenient=False)
+    return bool(np.isfinite(gradient).all() and residuals.share(pooled=False) <= 1)
+
+
 def _mask(indices: NDArray, size: int) -> NDArray:
     mask = np.zeros(size, bool)
     mask[indices] = True
     return mask
 
 
-def _extent(model: GradientModel, failed: Residuals, group: int) -> str:
-    groups = model.groups
+def _extent(groups: Groups, failed: Residuals, group: int) -> str:
     excess = f"{failed.share(pooled=True):.3g} times the limit"
     if groups.count == 1:
         return f"its {groups.inputs_each} elements, projected on one direction, are off by {excess}"

@@ -1,219 +1,175 @@
 """Tests a gradient through <gradient, v> = <grad_out, J v>, in every group at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from optest.judging.comparison import rms_limit
-from optest.judging.noise import DEVIATION, ELEMENT_LIMIT, PROBE_LENIENCY, PROBE_LIMIT, Precision
-from optest.judging.statistics import finite_or_zero, peak, quantile, rms
-from optest.model.case import HandSet
-from optest.model.rounding import NDArray, format_of
+from optest.judging.noise import DEVIATION, ELEMENT_LIMIT, PROBE_LENIENCY, PROBE_LIMIT, growth_of
+from optest.judging.statistics import finite_or_zero, peak, rms, sample
+from optest.model.rounding import NDArray, format_of, widen
 from optest_kernels.core.dtypes import DType
 
 from .groups import Groups
 from .slopes import Point, Slope
 
-FLAT = 16.0  # slopes within this many times their own fuzz are taken for zero
-SHARED_FUZZ = 2.0  # about 3 deviations of a serial float64 sum of 4,096 terms
-NEGLIGIBLE = 2.0**-12  # of another slope; the noise of an ill-conditioned reference stays below
-OUTLIER = 4.0  # times the ninth decile
-ILL_CONDITIONED = 4.0  # relative change of a slope per relative change of the input
-GATE_GAINS = (1.0, 4.0), (0.0, 4.5)  # from |x| = 1 to 4, where a 16-bit gate rounds to its limit
-SAVED_OUTPUT_CAP = 2.0  # times the steepest slope, or the typical conditioning
+SCATTER_MARGIN = 2.0  # on the largest change of a projection that `scatter` makes
 
 
 @dataclass(frozen=True)
 class Residuals:
     """By group: the two sides of the identity, and by how much they may differ."""
 
-    slope: Slope
     found: NDArray
     expected: NDArray
     deviation: NDArray
     leeway: NDArray  # granted outright: the range of subgradients, or a hand-set tolerance
+    squares: NDArray  # the sum of the squared terms of `found`
 
-    @property
+    @cached_property
     def scores(self) -> NDArray:
         """The unexplained error, in deviations."""
-        excess = np.maximum(np.abs(self.found - self.expected) - self.leeway, 0)
-        return finite_or_zero(excess / (self.deviation + np.finfo(float).tiny))
+        return self._in_deviations(self.found - self.expected)
 
     @property
     def limits(self) -> NDArray:
         return np.asarray(self.leeway + ELEMENT_LIMIT * self.deviation)
 
     def share(self, pooled: bool) -> float:
-        scores = self.scores
-        spread = rms(scores) / rms_limit(scores.size) if pooled else 0.0
-        return max(peak(scores) / ELEMENT_LIMIT, spread)
+        """Of the bound. `pooled` also tests the root mean square over the groups."""
+        return _share(self.scores, pooled)
+
+    def rejects_zeros(self, pooled: bool) -> bool:
+        return _share(self._in_deviations(self.expected), pooled) > 1
+
+    def _in_deviations(self, error: NDArray) -> NDArray:
+        excess = np.maximum(np.abs(error) - self.leeway, 0)
+        return np.asarray(np.fmax(excess / (self.deviation + np.finfo(float).tiny), 0))
 
 
-@dataclass(frozen=True)
-class GradientModel:
-    """The noise that the contract grants to the gradient of one input, at one point."""
+def _share(scores: NDArray, pooled: bool) -> float:
+    spread = rms(scores) / rms_limit(scores.size) if pooled else 0.0
+    return max(peak(scores) / ELEMENT_LIMIT, spread)
 
+
+@dataclass
+class Projection:
+    """A slope, and the noise that the contract grants to a gradient's projection on it.
+
+    At first that is only the rounding of the terms that the slope shows. Refinements, which cost
+    reference calls, add to it while a gradient fails. Variances are for a grad_out of 1.
+    """
+
+    point: Point
+    slope: Slope
     groups: Groups
-    dtype: DType
-    relative: float  # the deviation of one term, as a share of its size
-    steepness: NDArray  # by output: the squared size of its terms along a random direction
-    instability: NDArray  # by output: the variance that ill-conditioning adds
-    span: NDArray  # by group: the squared length of that direction
-    floor: float  # the least deviation of an element, for a grad_out of unit size
-    underflow: float
-    serial_drift: float  # the worst relative error of a serial sum over one group of grad_out
-    tolerance: HandSet | None
+    refinements: int = 0  # applied so far
+    variance: NDArray | float = 0.0  # by output
+    element_variance: float = 0.0  # of every output, per unit of the direction's squared length
+    magnification: float = 0.0  # of the arithmetic's error, by an exponent that is recomputed
+    may_flush: bool = False  # a subnormal gradient may be stored as zero
+    # By output: other slopes that are just as right, less this one.
+    scatter: list[NDArray] = field(default_factory=list)
 
-    @classmethod
-    def of(
-        cls,
-        point: Point,
-        slope: Slope,
-        groups: Groups,
-        dtype: DType,
-        precision: Precision,
-        growth: float,
-        floor: float,
-        tolerance: HandSet | None,
-    ) -> "GradientModel":
-        arithmetic = DEVIATION * precision.accumulated(growth)
-        relative = float(np.hypot(DEVIATION * precision.intermediate, arithmetic))
-        curve = point.curves.get(slope.position)
-        pooled = _away_from_poles(slope, curve, groups)
-        untied = point.untied.get(slope.position, np.zeros(pooled.shape))
-        typical = max(_typical(slope, pooled), rms(untied[pooled]))
-        steepness = np.maximum(slope.value**2, typical**2)
-        instability = np.zeros(steepness.shape)
-        if curve is not None:
-            instability += _cancellation(point, slope, groups, relative, arithmetic) ** 2
-            instability += relative**2 * np.maximum(curve, quantile(curve)) ** 2
-            instability += relative**2 * _saved_output(point, slope, curve, pooled) ** 2
-            if groups.inputs_each == 1 and not _is_linear(point, slope):
-                gate = DEVIATION * precision.intermediate * typical * _gated(point, slope, groups)
-                instability += gate**2
-        span = groups.sum_inputs(slope.direction**2)
-        # An intermediate such as grad_out / size may underflow, and then be multiplied by an input.
-        size = rms(finite_or_zero(point.inputs[slope.position]))
-        underflow = max(format_of(dtype).smallest, precision.underflow) * max(
-            1, size / ELEMENT_LIMIT / 2
-        )
-        drift = precision.summation * groups.outputs_each / 2
-        arrays = steepness, instability, span
-        return cls(groups, dtype, relative, *arrays, floor, underflow, drift, tolerance)
+    @property
+    def dtype(self) -> DType:
+        return np.dtype(self.point.setting.case.inputs[self.slope.position].dtype)
 
-    def element_variance(self, seed: NDArray) -> NDArray:
-        """By group: the variance of a typical element of the gradient."""
-        terms = self.relative**2 * self.steepness + self.instability
-        return finite_or_zero(self.groups.sum_outputs(seed**2 * terms) / self.span)
+    @cached_property
+    def relative(self) -> float:
+        """The deviation of one term, as a share of its size."""
+        intermediate = DEVIATION * self.point.setting.precision.intermediate
+        return float(np.hypot(intermediate, self.arithmetic))
 
-    def residuals(
-        self, slope: Slope, seed: NDArray, gradient: NDArray, lenient: bool = False
-    ) -> Residuals:
-        """`seed` and `gradient` are flat and widened."""
-        inputs, outputs = self.groups.sum_inputs, self.groups.sum_outputs
-        terms, power = gradient * slope.direction, seed**2
-        variance = outputs(power * slope.variance)
-        leeway = np.zeros(variance.shape)
-        if slope.kink.any():
-            leeway = outputs(np.abs(seed) * slope.gap * slope.kink)
-            leeway[outputs(power * slope.singular) > 0] = np.inf
-        if lenient:  # a long sum in the reference errs alike in every output that it divides
-            leeway += SHARED_FUZZ * outputs(np.abs(seed) * slope.fuzz)
-        if self.tolerance:
-            typical = np.maximum(np.abs(gradient), np.abs(gradient).mean())
-            granted = self.tolerance.atol + self.tolerance.relative * typical
-            leeway += inputs(granted * np.abs(slope.direction))
+    @cached_property
+    def arithmetic(self) -> float:
+        """The part of `relative` that is due to sums: of grad_out, and of the forward's again."""
+        precision, groups = self.point.setting.precision, self.groups
+        x = self.point.inputs[self.slope.position]
+        growth = growth_of(groups.inputs_each, widen(sample(x)), precision)
+        return DEVIATION * precision.accumulated(max(growth, groups.outputs_each**0.5))
+
+    @cached_property
+    def span(self) -> NDArray:
+        """By group: the squared length of the direction."""
+        return self.groups.dot_inputs(self.slope.direction, self.slope.direction)
+
+    def regroup(self, groups: Groups) -> None:
+        if groups != self.groups:
+            # What was granted to each output stays, though its group now holds more inputs.
+            self.element_variance *= self.groups.inputs_each / groups.inputs_each
+            self.groups = groups
+            for stale in "relative", "arithmetic", "span":
+                vars(self).pop(stale, None)
+
+    def grant(self, deviation: NDArray) -> None:
+        """Add a source of error, by output."""
+        self.variance = self.variance + finite_or_zero(deviation) ** 2
+
+    def grant_evenly(self, deviation: float, along: Slope) -> None:
+        """Add a source of error that every output has `along` a direction that moves every input.
+
+        A direction that moves fewer of them gets a share.
+        """
+        length = rms(along.direction) ** 2 * self.groups.inputs_each
+        self.element_variance += deviation**2 / length if length else 0.0
+
+    def residuals(self, grad_out: NDArray, gradient: NDArray, lenient: bool) -> Residuals:
+        """Both arrays are flat, and `grad_out` is float64."""
+        slope, groups, fuzz = self.slope, self.groups, self.slope.fuzz
+        found, squares = groups.moments_of_inputs(gradient * slope.direction)
+        expected, steepness = groups.moments_of_outputs(grad_out * slope.value)
+        power = groups.dot_outputs(grad_out, grad_out)
+
+        def weighted(by_output: NDArray) -> NDArray:
+            terms = grad_out * by_output
+            return groups.dot_outputs(terms, terms)
+
+        variance = fuzz.per_output**2 * weighted(self.point.rounded_outputs)
+        variance += fuzz.per_slope**2 * steepness + fuzz.least**2 * power
+        if slope.error is not None:
+            variance += weighted(slope.error)
+        leeway = self._leeway(grad_out)
+        if tolerance := self.point.setting.case.tolerance:
+            sizes = np.abs(widen(gradient))
+            granted = tolerance.atol + tolerance.relative * np.maximum(sizes, sizes.mean())
+            leeway += groups.dot_inputs(granted, np.abs(slope.direction))
         else:
-            variance += self._rounding(slope, power, inputs(terms**2), lenient)
+            terms = self.relative**2 * np.maximum(squares, steepness)
+            terms += self.element_variance * self.span * power
+            variance += terms * (1 + (self.magnification * self.arithmetic / self.relative) ** 2)
+            variance += self._storage(squares, lenient)
+            if self.may_flush or (lenient and self.refinements):
+                zeros = slope.direction * (gradient == 0)
+                normal = format_of(self.dtype).smallest_normal / (PROBE_LENIENCY if lenient else 1)
+                variance += normal**2 / 3 * groups.dot_inputs(zeros, zeros)
+            if isinstance(self.variance, np.ndarray):
+                variance += groups.dot_outputs(grad_out**2, self.variance)
         deviation = np.sqrt(variance) * (PROBE_LENIENCY if lenient else 1)
-        return Residuals(slope, inputs(terms), outputs(seed * slope.value), deviation, leeway)
+        return Residuals(found, expected, deviation, leeway, squares)
 
-    def _rounding(self, slope: Slope, power: NDArray, own: NDArray, lenient: bool) -> NDArray:
-        """By group: the variance due to the kernel. `power` is the square of grad_out, and `own`
-        the sum of the squared terms of <gradient, v>."""
-        outputs, least = self.groups.sum_outputs, self.underflow
-        span = self.groups.sum_inputs(slope.direction**2)
-        share = finite_or_zero(span / self.span)  # a direction may cover few of the elements
-        variance = own * format_of(self.dtype).roundoff ** 2 / 3  # of rounding the gradient itself
-        variance += self.relative**2 * np.maximum(own, share * outputs(power * self.steepness))
-        variance += share * outputs(power * self.instability)
+    def _leeway(self, grad_out: NDArray) -> NDArray:
+        slope, groups = self.slope, self.groups
+        leeway = np.zeros(groups.count)
+        for scatter in self.scatter:
+            shift = SCATTER_MARGIN * np.abs(groups.dot_outputs(grad_out, scatter))
+            leeway = np.maximum(leeway, shift)
+        if slope.leeway is not None:
+            leeway += groups.dot_outputs(np.abs(grad_out), slope.leeway)
+        if slope.singular is not None:
+            leeway[groups.sum_outputs(np.abs(grad_out) * slope.singular) > 0] = np.inf
+        return leeway
+
+    def _storage(self, squares: NDArray, lenient: bool) -> NDArray:
+        """By group: the variance of rounding the gradient to its dtype, and of underflow."""
+        precision, position = self.point.setting.precision, self.slope.position
+        stored = format_of(self.dtype)
+        relative = stored.roundoff**2 / 3
+        # An intermediate such as grad_out / size may underflow, and then be multiplied by an input.
+        factor = max(1, self.point.directions[position].size / ELEMENT_LIMIT / 2)
+        least = max(stored.smallest, precision.underflow) * factor
         if lenient:  # flushing to zero is tolerated, and so is the drift of a constant grad_out
-            least = max(least, format_of(self.dtype).smallest_normal / PROBE_LIMIT)
-            variance += own * (self.serial_drift / PROBE_LIMIT) ** 2
-        floor = self.floor**2 * power.sum() / max(power.size, 1)
-        return np.asarray(variance + span * (least**2 + floor))
-
-
-def _away_from_poles(slope: Slope, curve: NDArray | None, groups: Groups) -> NDArray:
-    """The outputs that speak for the others' noise.
-
-    A function of one element that saturates is steepest where it is nearly straight. One that is
-    steepest where it is ill-conditioned, as tan() is, has a pole there.
-    """
-    size = np.abs(slope.value)
-    if curve is None or groups.inputs_each != 1:
-        return np.ones(size.shape, bool)
-    is_steep = size > max(quantile(size), rms(slope.direction))
-    return np.asarray(~(is_steep & (curve > ILL_CONDITIONED * size)))
-
-
-def _typical(slope: Slope, pooled: NDArray) -> float:
-    """The root mean square, since a saturated softmax cancels terms far above its median slope.
-
-    A pole, as of 1 / x, would so hide every other element. Saturating functions cancel terms of
-    about 1, so only slopes steeper than that are taken for outliers.
-    """
-    sizes = np.abs(slope.value[pooled])
-    return min(rms(sizes), max(OUTLIER * quantile(sizes, 0.9), rms(slope.direction)))
-
-
-def _gated(point: Point, slope: Slope, groups: Groups) -> NDArray:
-    """By output: how much x * gate(x) magnifies the rounding of a gate that has nearly saturated,
-    as GELU's tanh has from 2 on. The slope is small there, and no error in x shows it."""
-    sizes = groups.sum_inputs(np.abs(finite_or_zero(point.inputs[slope.position])).ravel())
-    return np.asarray(np.interp(sizes[groups.of_output], *GATE_GAINS))
-
-
-def _is_linear(point: Point, slope: Slope) -> bool:
-    return rms(point.curves[slope.position]) <= NEGLIGIBLE * rms(slope.value)
-
-
-def _input_scale(point: Point, slope: Slope) -> float:
-    """The size of the direction, relative to that of the input."""
-    size = rms(finite_or_zero(point.inputs[slope.position]))
-    return rms(slope.direction) / size if size else 1.0
-
-
-def is_flat(point: Point, slope: Slope) -> bool:
-    """Whether the slope is only the reference's own rounding."""
-    largest = max(rms(other.value) for other in point.slopes)
-    steepest = max(other.steepness for other in point.slopes)
-    dwarfed = rms(slope.value) < NEGLIGIBLE * largest and slope.steepness < NEGLIGIBLE * steepest
-    return dwarfed or rms(slope.value) <= FLAT * rms(slope.fuzz)
-
-
-def _cancellation(
-    point: Point, slope: Slope, groups: Groups, relative: float, arithmetic: float
-) -> float:
-    """The deviation left by terms that cancel, and that the slope therefore does not show.
-
-    They are taken to be as large as the slope that outputs of this size would ordinarily have. A
-    gradient that vanishes, as of a bias before a norm, sums the terms of the other gradients.
-    """
-    size = rms(finite_or_zero(point.outputs))
-    ordinary = size * _input_scale(point, slope) / max(groups.inputs_each, 1) ** 0.5
-    if is_flat(point, slope):
-        terms = max(
-            (rms(other.value) + rms(point.curves[other.position])) / (rms(other.direction) or 1)
-            for other in point.slopes
-        )
-        return float(relative * max(ordinary, terms * rms(slope.direction)))
-    return 0.0 if _is_linear(point, slope) else float(arithmetic * ordinary)
-
-
-def _saved_output(point: Point, slope: Slope, curve: NDArray, pooled: NDArray) -> NDArray:
-    """How far a slope moves per relative error in the output, from which kernels often take it."""
-    curve, value = curve[pooled], slope.value[pooled]
-    bending = rms(curve) / (rms(value) or np.inf) * _input_scale(point, slope)
-    moved = np.abs(finite_or_zero(point.outputs)) * bending
-    return np.minimum(moved, SAVED_OUTPUT_CAP * max(peak(value), rms(curve)))
+            least = max(least, stored.smallest_normal / PROBE_LIMIT)
+            relative += (precision.summation * self.groups.outputs_each / 2 / PROBE_LIMIT) ** 2
+        return np.asarray(relative * squares + least**2 * self.span)

@@ -3,40 +3,56 @@
 Each input alone may take all of the gradient there, or none. Together they must take it once.
 """
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from optest.judging.noise import PROBE_LIMIT
 from optest.judging.statistics import rms
-from optest.model.rounding import widen
+from optest.model.rounding import NDArray, widen
 from optest.model.verdict import CheckFailure
 
-from .slopes import KINK, STEP
-
-if TYPE_CHECKING:
-    from .backward import Backward, Pullback
+from .pullback import Pullback, Run
+from .slopes import KINK, STEP, Point
 
 
-def judge_shared_ties(session: "Backward", experiment: "Pullback") -> None:
+def judge_shared_ties(experiment: Pullback, run: Run) -> None:
     """A shift of every input by the same amount keeps these ties, so its slope is unambiguous."""
-    setting, point = experiment.linearisation.setting, experiment.linearisation.point
-    corners = [slope.corner for slope in experiment.linearisation.slopes.values()]
-    tied = (np.sum(corners, 0) > 1) & ~point.singular
-    if not tied.any() or setting.case.tolerance:
+    linearisation, setting = experiment.linearisation, experiment.linearisation.setting
+    if len(setting.positions) < 2 or setting.case.tolerance or linearisation.kinks() is None:
         return
-    slope, gap = point.shifted(setting.positions)
+    tied = np.sum([found[0].slope.corner for found in linearisation.projections.values()], 0) > 1
+    if (singular := linearisation.singular()) is not None:
+        tied &= ~singular
+    if not tied.any():
+        return
+    slope, gap = _slope_of_a_shift(linearisation.point)
     tied &= gap <= KINK * np.abs(slope)
-    seed = np.abs(experiment.seed) * tied
-    if not (seed * slope).any():
+    slope, gap = np.where(tied, slope, 0), np.where(tied, gap, 0)
+    grad_out = np.abs(experiment.flat_grad_out()) * tied
+    if not (grad_out * slope).any():
         return
-    gradients = [widen(result) for result in session.run(experiment.with_seed(seed))]
-    found, expected = sum(float(g.sum()) for g in gradients), float(seed @ np.where(tied, slope, 0))
-    size = sum(float(np.abs(g).sum()) for g in gradients) + rms(seed)
-    roundoff = max(setting.precision.coarsest, STEP)
-    limit = PROBE_LIMIT * roundoff * size + float(seed @ np.where(tied, gap, 0))
+    gradients = [widen(result) for result in run(experiment.with_grad_out(grad_out))]
+    found, expected = sum(float(g.sum()) for g in gradients), float(grad_out @ slope)
+    size = sum(float(np.abs(g).sum()) for g in gradients) + rms(grad_out)
+    limit = PROBE_LIMIT * max(setting.precision.coarsest, STEP) * size + float(grad_out @ gap)
     if abs(found - expected) > limit:
         raise CheckFailure(
-            f"{' and '.join(session.names)}: at {np.count_nonzero(tied)} outputs where the inputs"
-            f" tie, these add up to {found:.6g}, expected {expected:.6g}"
+            f"{' and '.join(map(setting.name, setting.wrt))}: at {np.count_nonzero(tied)} outputs"
+            f" where the inputs tie, these add up to {found:.6g}, expected {expected:.6g}"
         )
+
+
+def _slope_of_a_shift(point: Point) -> tuple[NDArray, NDArray]:
+    """The slope when all the differentiated inputs shift alike, and how far its estimates differ.
+
+    Two one-sided estimates may agree by chance where the reference is noisy, but hardly four.
+    """
+    positions = point.setting.positions
+    step = STEP * max(rms(point.directions[position].weights()) for position in positions)
+
+    def slope(shift: float) -> NDArray:
+        pairs = enumerate(point.inputs)
+        moved = point.at([np.asarray(widen(x) + shift) if i in positions else x for i, x in pairs])
+        return np.asarray((moved.outputs - point.outputs) / shift)
+
+    slopes = np.array([slope(steps * step) for steps in (1, -1, 3, -3)])
+    return slopes[:2].mean(0), np.ptp(slopes, 0)

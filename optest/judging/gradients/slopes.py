@@ -1,293 +1,250 @@
 """Directional derivatives of the reference by finite differences, kept for every output element."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from typing import TypeAlias
+from functools import cached_property
 
 import numpy as np
 
 from optest.judging.oracle import Arrays, is_wide, replaced
-from optest.judging.sensitivity import NUDGE
-from optest.judging.statistics import finite_or_zero, quantile, rms, signed_weights
+from optest.judging.statistics import finite_or_zero, peak, quantile, rms, sample
 from optest.model.rounding import NDArray, format_of
-from optest_kernels.core.dtypes import FLOAT64
+from optest_kernels.core.dtypes import FLOAT64, is_floating
 
-FlatReference: TypeAlias = Callable[[Sequence[NDArray]], NDArray]
+from .directions import Directions, typical, without_outliers
+from .setting import Setting, split
 
 STEP = 2.0**-22  # leaves both curvature and float64's rounding near float32's roundoff
 FINE_STEP = 2.0**-17  # with a second stencil to cancel curvature, for float64 kernels
+REFERENCE_ROUNDOFF = format_of(FLOAT64).roundoff
 REFERENCE_ROUNDINGS = 16  # granted to the reference itself
-LEAST_WEIGHT = 2.0**-8  # of an element's own size, so that the step changes it at all
+QUARTILES = 4.0  # lower quartiles in a typical size: that of normal values is 0.32 deviations
 KINK = 2.0**-10  # relative disagreement of the one-sided slopes that no curvature explains
 KINK_FUZZ = 256.0  # an ill-conditioned reference is this much noisier than its outputs suggest
-JUMP = 2.0**-8  # of the outputs' size: a change this large over one step is a discontinuity
-DRIFT_KINK = 2.0**-4  # a slope that changes by this much over one NUDGE has crossed a kink
-KINK_REACH = 4.0  # roundoffs by which a kernel's intermediates may land beyond a kink
-KINK_PAIRS = 4  # of opposite moves; one pair misses a kink within reach about one time in five
+JUMP = 2.0**-12  # of an output's size: a change this large over one step is a discontinuity
+NOISE_ONLY = 16.0  # slopes within this many times their own noise are taken for zero
+DROWNED = 2.0**-16  # of a slope: noise above this exceeds what a float32 kernel is allowed
+
+
+@dataclass(frozen=True)
+class Fuzz:
+    """The deviation that the reference's own rounding gives to a slope, as three terms."""
+
+    per_output: float  # times the output
+    per_slope: float  # times the slope: the moved input is rounded too
+    least: float  # an output near zero may be a difference of typical ones
 
 
 @dataclass
 class Slope:
-    """The derivative of every output along one direction in one input. All arrays are flat."""
+    """The derivative of every output along one direction in one input. All arrays are flat.
+
+    It starts as one forward difference, which most right gradients match. The arrays that may be
+    None need a difference to the other side as well.
+    """
 
     position: int
     direction: NDArray
     value: NDArray
-    forward: NDArray  # the one-sided slope
-    gap: NDArray  # how far a one-sided slope lies from `value`
-    fuzz: NDArray  # the deviation due to the reference's own rounding
-    kink: NDArray  # bool: any value within `gap` is right
-    singular: NDArray  # bool: there is no finite derivative
+    fuzz: Fuzz
+    bend: NDArray | None = None  # twice the forward difference's excess over `value`
+    error: NDArray | None = None  # the deviation of `value` due to curvature; its sign is arbitrary
+    leeway: NDArray | None = None  # at a kink, any slope this near `value` is right; elsewhere 0
+    singular: NDArray | None = None  # bool: there is no finite derivative
+
+    @property
+    def forward(self) -> NDArray:
+        return self.value if self.bend is None else np.asarray(self.value + self.bend / 2)
+
+    @property
+    def kink(self) -> NDArray:
+        kink = np.zeros(self.value.shape, bool) if self.leeway is None else self.leeway > 0
+        return kink if self.singular is None else np.asarray(kink | self.singular)
 
     @property
     def corner(self) -> NDArray:
         """The kinks that lie at the point itself, not merely within a rounding of it."""
-        return np.asarray(self.kink & (np.abs(self.forward - self.value) > self.gap / 8))
+        if self.leeway is None or self.bend is None:
+            return np.zeros(self.value.shape, bool)
+        return np.asarray((self.leeway > 0) & (np.abs(self.bend) > self.leeway / 4))
 
-    @property
-    def variance(self) -> NDArray:
-        """Of `value`, where there is no kink. One too slight to tell from a curve is in `gap`."""
-        return np.asarray(self.fuzz**2 + (self.gap * ~self.kink) ** 2)
-
-    @property
-    def steepness(self) -> float:
-        """A typical slope, per unit of the input."""
-        return rms(self.value) / (rms(self.direction) or np.inf)
+    def mark_kinks(self, leeway: NDArray, singular: NDArray) -> None:
+        if leeway.any():
+            self.leeway = leeway if self.leeway is None else np.maximum(self.leeway, leeway)
+        if singular.any():
+            self.singular = singular if self.singular is None else self.singular | singular
 
 
 class Point:
-    """The reference around one set of widened inputs."""
+    """The reference around one set of inputs."""
 
     def __init__(
-        self,
-        reference: FlatReference,
-        inputs: Arrays,
-        outputs: NDArray,
-        rng: np.random.Generator,
-        precise: bool = False,
-        coarse: bool = False,
-        usual_output: float = 0.0,
+        self, setting: Setting, inputs: Arrays, outputs: NDArray, given: "Point | None" = None
     ) -> None:
-        """`precise` spends more calls, for a float64 kernel. `coarse` says that the inputs are so
-        large that a kernel which rounds its output cannot resolve their ties: none is judged.
-        The reference may cancel terms as large as its `usual_output`, as exp(x) - 1 does."""
-        self._reference, self.inputs, self.outputs = reference, inputs, outputs
-        self._rng, self._precise, self._coarse = rng, precise, coarse
-        self._usual_output = usual_output
-        self.slopes: list[Slope] = []
-        self.curves: dict[int, NDArray] = {}  # by input: change of slope per relative input error
-        self.untied: dict[int, NDArray] = {}  # by input: a slope that does not keep ties
-        self.keeps_ties = False
-        self._reach = 0.0  # of the search for near kinks
-        self._sides: list[tuple[Point, Point]] = []  # its opposite moves
-        self._weights: dict[int, NDArray] = {}
-        self._classes: dict[int, NDArray] = {}
+        """`given` is the point of the given inputs, if these are a probe's."""
+        self.setting, self.inputs, self.outputs, self.given = setting, inputs, outputs, given
+        # Set where the inputs are so large that one rounding of the kernel's spans a whole
+        # feature of the function. The kernel cannot tell ties apart there, so none is judged.
+        self.coarse = False
 
     @cached_property
-    def output_size(self) -> NDArray:
-        size = np.abs(finite_or_zero(self.outputs))
-        return np.maximum(size, rms(size))
+    def directions(self) -> dict[int, Directions]:
+        floating = [i for i, x in enumerate(self.inputs) if is_floating(x.dtype) and x.size]
+        return {i: Directions(self.inputs[i], i in self.setting.symmetric) for i in floating}
 
-    @property
-    def kink(self) -> NDArray:
-        return reduce(np.logical_or, (s.kink for s in self.slopes), ~np.isfinite(self.outputs))
+    @cached_property
+    def typical_output(self) -> float:
+        return QUARTILES * typical(without_outliers(self.outputs)[0])
 
-    @property
-    def singular(self) -> NDArray:
-        return reduce(np.logical_or, (s.singular for s in self.slopes), ~np.isfinite(self.outputs))
+    @cached_property
+    def rounded_outputs(self) -> NDArray:
+        """The outputs, with zero for those whose rounding cannot affect a difference."""
+        return self.outputs if _all_finite(self.outputs) else finite_or_zero(self.outputs)
 
-    def explore(self, positions: Sequence[int], keep_ties: bool) -> None:
-        """Take the slope along a random direction for each entry of `positions`.
+    def at(self, inputs: Sequence[NDArray]) -> "Point":
+        return Point(self.setting, tuple(inputs), self.setting.reference(inputs))
 
-        A direction that moves equal values equally keeps their ties. Then every convention for
-        breaking them gives the same slope, and only a gradient counted twice does not.
+    def autograd(self, grad_out: NDArray) -> dict[int, NDArray]:
+        """By input: the flat gradient that the reference's own autograd gives, if it has one."""
+        case = self.setting.case
+        if case.gradient is None or case.gradient.autograd is None:
+            return {}
+        parts = split(grad_out, self.setting.output_shapes)
+        grad_outs = [x for x, y in zip(parts, self.setting.outputs, strict=True) if is_wide(y)]
+        found = case.gradient.autograd(grad_outs, *self.inputs, **case.scalar_values) or ()
+        return {i: x.ravel() for i, x in zip(self.setting.wrt, found, strict=False)}
+
+    def without(self, position: int) -> "Point":
+        """The point at which this input is zero, but for its masks."""
+        return self.at(replaced(self.inputs, position, self.directions[position].scaled(0)))
+
+    def difference(self, position: int, direction: NDArray, step: float = STEP) -> NDArray:
+        x = self.inputs[position]
+        moved = np.asarray(direction * step).reshape(x.shape)
+        moved += x
+        change = self.setting.reference(replaced(self.inputs, position, moved)) - self.outputs
+        change *= 1 / step
+        return np.asarray(change)
+
+    def slope(self, position: int, direction: NDArray) -> Slope:
+        value = self.difference(position, direction)
+        slope = Slope(position, direction, value, self._fuzz(position, value, STEP))
+        if not _all_finite(value):
+            self.complete(slope)
+        return slope
+
+    def two_sided(self, position: int, direction: NDArray) -> Slope:
+        slope = self.slope(position, direction)
+        self.complete(slope)
+        return slope
+
+    def complete(self, slope: Slope, precisely: bool = False) -> None:
+        """Add the difference to the other side, which shows curvature, kinks and jumps.
+
+        `precisely` spends four more calls, to resolve the last bits of a float64 gradient.
         """
-        self.keeps_ties = keep_ties and not self._coarse
-        self.slopes = [self.along(i, self._random_direction(i), precisely=True) for i in positions]
-        if self.should_keep_ties():
-            self.explore(positions, keep_ties=True)
-
-    def should_keep_ties(self) -> bool:
-        if self.keeps_ties or self._coarse or not self.kink.any():
-            return False
-        classes = (self._tie_classes(slope.position) for slope in self.slopes)
-        return any(each.max() + 1 < each.size for each in classes)
-
-    def weights(self, position: int) -> NDArray:
-        """The size of a direction's elements: that of the smaller values, or of their spread."""
-        if position not in self._weights:
-            x = self.inputs[position].ravel()
-            finite = x[np.isfinite(x)]
-            sizes = np.abs(finite), np.abs(finite - quantile(finite))
-            typical = min((quantile(s[s > 0], 0.25) for s in sizes if s.any()), default=1.0)
-            weights = np.maximum(typical, LEAST_WEIGHT * np.abs(x))
-            self._weights[position] = np.where(np.isfinite(x), weights, 0.0)
-        return self._weights[position]
-
-    def evened(self, position: int, direction: NDArray) -> NDArray:
-        """`direction`, averaged over equal values if ties are being kept."""
-        if not self.keeps_ties:
-            return direction
-        classes = self._tie_classes(position)
-        return np.asarray((np.bincount(classes, direction) / np.bincount(classes))[classes])
-
-    def one_sided(
-        self, position: int, direction: NDArray, step: float = STEP, at: "Point | None" = None
-    ) -> NDArray:
-        at = at or self
-        x = at.inputs[position]
-        moved = np.asarray(x + step * direction.reshape(x.shape))
-        return np.asarray(
-            (self._reference(replaced(at.inputs, position, moved)) - at.outputs) / step
-        )
-
-    def along(self, position: int, direction: NDArray, precisely: bool = False) -> Slope:
-        precisely &= self._precise
-        step = FINE_STEP if precisely else STEP
-        forward, value, bend = self._stencil(position, direction, STEP)
+        if slope.bend is not None:
+            return
+        position, direction, forward = slope.position, slope.direction, slope.value
+        value, bend = self.stencil(position, direction, STEP, forward)
+        error = bend
         if precisely:
             # The bend of a smooth function is in proportion to the step; that of a kink is not.
-            _, value, whole = self._stencil(position, direction, step)
-            _, nearer, half = self._stencil(position, direction, step / 2)
-            bend = 2 * np.abs(whole - 2 * half) + 2 * np.abs(value - nearer)
-        gap = np.abs(bend)
-        singular = ~np.isfinite(value)
-        forward, value, gap = map(finite_or_zero, (forward, value, gap))
-        fuzz, size = self._fuzz(position, value, step), np.abs(value)
-        kink = gap > KINK * np.maximum(size, min(rms(size), 2 * quantile(size))) + KINK_FUZZ * fuzz
+            value, whole = self.stencil(position, direction, FINE_STEP)
+            nearer, half = self.stencil(position, direction, FINE_STEP / 2)
+            error = 2 * np.abs(whole - 2 * half) + 2 * np.abs(value - nearer)
+            bend = 2 * (forward - value)
+        singular = np.asarray(False)
+        if not _all_finite(value):
+            singular = ~np.isfinite(value)
+            value, bend, error = (finite_or_zero(x) * ~singular for x in (value, bend, error))
+        slope.value, slope.bend, slope.error = value, bend, error
+        slope.fuzz = self._fuzz(position, value, FINE_STEP if precisely else STEP)
+        slope.mark_kinks(np.asarray(0.0), singular)
+        self._find_kinks(slope, error)
+
+    def stencil(
+        self, position: int, direction: NDArray, step: float, forward: NDArray | None = None
+    ) -> tuple[NDArray, NDArray]:
+        """A slope of second-order accuracy, and how far the one-sided slopes lie from it.
+
+        Unlike a central difference, unequal steps tell a jump such as sign(0) from a slope.
+        """
+        forward = self.difference(position, direction, step) if forward is None else forward
+        bend = self.difference(position, direction, -2 * step)
+        bend -= forward
+        bend *= -2 / 3
+        value = bend * -0.5
+        value += forward
+        return value, bend
+
+    def fuzz_of(self, slope: Slope, step: float | None = None) -> NDArray:
+        """By output: the deviation due to the reference's rounding, at the slope's own step."""
+        fuzz = slope.fuzz if step is None else self._fuzz(slope.position, slope.value, step)
+        rounded = fuzz.per_output * np.abs(self.rounded_outputs)
+        return np.asarray(rounded + fuzz.per_slope * np.abs(slope.value) + fuzz.least)
+
+    def is_noise(self, slope: Slope) -> bool:
+        """Whether the slope is only the reference's own rounding."""
+        fuzz, value = slope.fuzz, sample(slope.value)
+        noise = fuzz.per_output * np.abs(sample(self.rounded_outputs)) + fuzz.least
+        if slope.error is not None:
+            noise = np.maximum(noise, np.abs(sample(slope.error)))
+        return rms(value / (noise + np.finfo(float).tiny)) <= NOISE_ONLY
+
+    def slope_at(self, other: "Point", position: int, direction: NDArray) -> NDArray:
+        """The forward difference at another point, with NaN where it jumps or has no value."""
+        slope = other.difference(position, direction)
+        size = np.maximum(np.abs(self.rounded_outputs), max(self.typical_output, rms(direction)))
+        slope[np.abs(slope) > JUMP / STEP * size] = np.nan
+        return slope
+
+    def jumps(self, value: NDArray) -> NDArray:
+        size = np.maximum(np.abs(self.rounded_outputs), self.typical_output)
+        return np.asarray(np.abs(value) * STEP > JUMP * size)
+
+    def find_drowned(self, slopes: Sequence[Slope]) -> NDArray | None:
+        """The outputs so large, as a mask's fill is, that their rounding drowns their slope.
+
+        Those that a whole direction leaves unchanged are constants, and their slope is exact.
+        """
+        cut = without_outliers(self.outputs)[1]
+        if peak(self.rounded_outputs) <= cut:
+            return None
+        size = np.abs(self.rounded_outputs)
+        drowned = constant = size > cut
+        for slope in slopes:
+            drowned = drowned & (self.fuzz_of(slope) > DROWNED * np.abs(slope.value))
+        for slope in slopes if drowned.any() else ():
+            would_show = REFERENCE_ROUNDOFF * size < KINK * typical(slope.value)
+            constant &= would_show & (self.difference(slope.position, slope.direction, 1.0) == 0)
+        self.rounded_outputs = self.rounded_outputs * ~(drowned & constant)
+        drowned = drowned & ~constant
+        return drowned if drowned.any() else None
+
+    def _find_kinks(self, slope: Slope, error: NDArray) -> None:
+        sizes = np.abs(sample(slope.value))
+        least = min(rms(sizes), 2 * quantile(sizes))
+        if peak(error) <= KINK * least + KINK_FUZZ * slope.fuzz.least:
+            return
+        gap = np.abs(error)
+        kink = gap > KINK * np.maximum(np.abs(slope.value), least) + KINK_FUZZ * self.fuzz_of(slope)
         if kink.any():
-            singular |= kink & (self._coarse | self._jumps(value))
-            value, gap = np.where(singular, 0, value), np.where(singular, 0, gap)
-        return Slope(position, direction, value, forward, gap, fuzz, kink | singular, singular)
+            singular = kink & (self.coarse | self.jumps(slope.value))
+            slope.value, slope.error = slope.value * ~singular, error * ~kink
+            slope.mark_kinks(gap * (kink & ~singular), singular)
 
-    def shifted(self, positions: Sequence[int]) -> tuple[NDArray, NDArray]:
-        """The slope, and how far its one-sided estimates differ, when these inputs shift alike.
+    def _fuzz(self, position: int, value: NDArray, step: float) -> Fuzz:
+        directions, unit = self.directions[position], REFERENCE_ROUNDOFF / step
+        per_output = unit * REFERENCE_ROUNDINGS
+        per_slope = unit * directions.size / directions.weight
+        least = per_output * self.typical_output
+        if self.given and directions.size < self.given.directions[position].size:
+            # The reference may cancel terms that do not shrink with its input, as exp(x) - 1 does.
+            least = max(least, per_output * self.given.typical_output)
+        least += per_slope * QUARTILES * typical(value)
+        return Fuzz(per_output, per_slope, least)
 
-        Two of them may agree by chance where the reference is noisy, but hardly four.
-        """
-        step = STEP * max(rms(self.weights(position)) for position in positions)
 
-        def slope(shift: float) -> NDArray:
-            moved = [x + shift if i in positions else x for i, x in enumerate(self.inputs)]
-            return np.asarray(
-                (self._reference(list(map(np.asarray, moved))) - self.outputs) / shift
-            )
-
-        slopes = np.array([slope(steps * step) for steps in (1, -1, 3, -3)])
-        return slopes[:2].mean(0), np.ptp(slopes, 0)
-
-    def one_sided_error(self, slope: Slope) -> NDArray:
-        """A bound on how far `one_sided` is from being linear in a direction like this one."""
-        curvature = np.abs(slope.forward - slope.value)
-        return np.asarray(4 * curvature + 2 * self._fuzz(slope.position, slope.value, STEP))
-
-    def measure_conditioning(self) -> None:
-        """How each slope changes when all inputs are slightly off: a mixed second difference.
-
-        The second difference along the direction itself would come free, but for variances and
-        losses it overstates this by the square root of the size.
-        """
-        nearby = self._moved(self._relative_moves(NUDGE))
-        for slope in {slope.position: slope for slope in self.slopes}.values():
-            drift = np.abs(self._drift(slope, nearby))
-            fuzz = self._fuzz(slope.position, slope.value, STEP)
-            size = np.maximum(np.abs(slope.value), rms(slope.value))
-            crossed = ~slope.kink & (drift > DRIFT_KINK * size + KINK_FUZZ * fuzz)
-            self._widen(slope, crossed, drift)
-            excess = np.maximum(drift - fuzz, 0)
-            self.curves[slope.position] = np.where(slope.kink, 0, excess / NUDGE)
-            if self.keeps_ties:  # moving all equal values together may show none of the terms
-                weights = self.weights(slope.position)
-                direction = weights * signed_weights(self._rng, weights.shape)
-                untied = finite_or_zero(self.one_sided(slope.position, direction))
-                self.untied[slope.position] = np.where(self._jumps(untied), 0, untied)
-
-    def find_near_kinks(self, roundoff: float) -> None:
-        """Mark the outputs with a kink that the kernel's own rounding could have crossed.
-
-        Opposite moves change a smooth slope by opposite amounts; a kink is what is left over.
-        """
-        self._reach = reach = max(KINK_REACH * roundoff, NUDGE)
-        independent = [self._relative_moves(reach, zeros=16 * STEP) for _ in range(KINK_PAIRS)]
-        self._sides = [
-            (self._moved(moves), self._moved([-move for move in moves]))
-            for moves in (*independent, *self._scalings(reach))
-        ]
-        for slope in self.slopes:
-            curves = self.mark_near_kinks(slope)[:KINK_PAIRS]
-            self.curves[slope.position] = np.max([self.curves[slope.position], *curves], 0)
-
-    def mark_near_kinks(self, slope: Slope) -> list[NDArray]:
-        """Apply the search, if there was one, to a slope. Returns its curvature in each move."""
-        curves, fuzz = [], self._fuzz(slope.position, slope.value, STEP)
-        for sides in self._sides:
-            up, down = (self._drift(slope, side) for side in sides)
-            drift = np.maximum(np.abs(up), np.abs(down))
-            smooth = drift / 4 + self._reach * rms(slope.value) / 2 + 4 * fuzz
-            crossed = np.abs(up + down) > smooth
-            self._widen(slope, crossed, drift)
-            curves.append(np.where(crossed, 0, np.abs(up - down) / (4 * self._reach)))
-        return curves
-
-    def _stencil(self, position: int, direction: NDArray, step: float) -> Arrays:
-        """Unequal steps keep the second-order accuracy of a central difference, and unlike it
-        they tell a jump such as sign(0) from a slope."""
-        forward = self.one_sided(position, direction, step)
-        backward = self.one_sided(position, direction, -2 * step)
-        return forward, (2 * forward + backward) / 3, (forward - backward) * (2 / 3)
-
-    def _jumps(self, slope: NDArray) -> NDArray:
-        return np.asarray(np.abs(slope) * STEP > JUMP * self.output_size)
-
-    def _fuzz(self, position: int, value: NDArray, step: float) -> NDArray:
-        weights = self.weights(position)
-        offset = rms(finite_or_zero(self.inputs[position])) / (rms(weights) or 1)
-        size = REFERENCE_ROUNDINGS * np.maximum(self.output_size, self._usual_output)
-        size += offset * rms(finite_or_zero(value))
-        return np.asarray(size * format_of(FLOAT64).roundoff / step)
-
-    def _drift(self, slope: Slope, at: "Point") -> NDArray:
-        moved = self.one_sided(slope.position, slope.direction, at=at)
-        return finite_or_zero(moved - slope.forward)
-
-    def _widen(self, slope: Slope, kink: NDArray, drift: NDArray) -> None:
-        slope.gap = np.where(kink, np.maximum(slope.gap, drift), slope.gap)
-        slope.kink = slope.kink | kink
-        slope.singular = slope.singular | (kink & self._coarse)
-
-    def _relative_moves(self, size: float, zeros: float = 0.0) -> list[NDArray]:
-        moves = [np.zeros(x.shape) for x in self.inputs]
-        for i, x in enumerate(self.inputs):
-            if is_wide(x):  # zeros tie with each other, and no relative error would part them
-                least = zeros * self.weights(i).reshape(x.shape)
-                reach = np.where(x == 0, least, size * finite_or_zero(x))
-                moves[i] = reach * signed_weights(self._rng, x.shape)
-        return moves
-
-    def _scalings(self, size: float) -> list[list[NDArray]]:
-        """One input at a time, as a whole. Independent moves would not shift a long sum as far as
-        its own rounding does, as where a hinge compares two distances."""
-        wide = [i for i, x in enumerate(self.inputs) if is_wide(x)]
-        return [
-            [size * (i == chosen) * finite_or_zero(x) for i, x in enumerate(self.inputs)]
-            for chosen in wide
-        ]
-
-    def _moved(self, moves: Sequence[NDArray]) -> "Point":
-        pairs = zip(self.inputs, moves, strict=True)
-        inputs = tuple(np.asarray(x + move) if is_wide(x) else x for x, move in pairs)
-        return Point(self._reference, inputs, self._reference(inputs), self._rng)
-
-    def _random_direction(self, position: int) -> NDArray:
-        weights = self.weights(position)
-        signs = signed_weights(self._rng, weights.shape)
-        return np.asarray(
-            weights * (signs[self._tie_classes(position)] if self.keeps_ties else signs)
-        )
-
-    def _tie_classes(self, position: int) -> NDArray:
-        if position not in self._classes:
-            values = self.inputs[position].ravel()
-            self._classes[position] = np.unique(values, return_inverse=True)[1]
-        return self._classes[position]
+def _all_finite(values: NDArray) -> bool:
+    return bool(np.isfinite(values.sum()))

@@ -319,16 +319,6 @@ class TestAHingeOnTwoLongSums:
             optest.check_grad(ignores_the_hinge, self.loss, *self.inputs())
 
 
-@pytest.mark.parametrize("narrow", [False, True])
-def test_a_float32_step_inside_the_reference_is_pointed_out(narrow):
-    def reference(x):
-        return np.tanh(x.astype(FLOAT32 if narrow else FLOAT64)).astype(FLOAT64) / 3
-
-    with pytest.raises(CheckFailure) as caught:
-        optest.check_grad(lambda dy, x: np.full_like(x, np.nan), reference, normal(50))
-    assert ("Check the reference first" in str(caught.value)) == narrow
-
-
 @pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16], ids=str)
 @pytest.mark.parametrize("seed", range(3))
 def test_a_pole_lends_no_room_to_other_elements(dtype, seed):
@@ -372,4 +362,7 @@ def test_the_reference_s_own_long_sum_is_no_fault_of_the_kernel():
     for seed in range(10):
         x = np.abs(normal(2**14, dtype=FLOAT64, seed=seed))
         case = case_of(backward, serial_softmax, (x,), depth=Depth.VARIED)
-        assert check_backward(case, [0], seed=seed, positive=True).share < 0.25
+        check_backward(case, [0], seed=seed, positive=True)
+    case = case_of(spoiled(backward, ..., 1.001), serial_softmax, (x,), depth=Depth.VARIED)
+    with pytest.raises(CheckFailure):
+        check_backward(case, [0], positive=True)

@@ -1,0 +1,84 @@
+"""How the outputs depend on each input at ordinary sizes, where few functions saturate."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from optest.judging.statistics import finite_or_zero, quantile, rms, sample
+from optest.model.rounding import NDArray
+
+from .slopes import Point
+
+ORDINARY_SIZE = 2.0  # inputs up to this root mean square are left as they are
+POLE = 4.0  # a function that is this much steeper at zero than nearly anywhere else has a pole
+NEARLY_ALL = 0.9  # as a share of the outputs
+SAME_SLOPE = 2.0**-12  # relative; the noise of an ill-conditioned reference stays below it
+LEVEL = 2.0**-6  # of the mean slope from zero: what is left is the effect of an epsilon
+
+
+@dataclass(frozen=True)
+class Dependence:
+    slopes: NDArray  # a sample, per unit of the input
+    is_linear: bool
+    has_pole: bool  # the slope grows without bound towards zero, or would but for an epsilon
+    is_ignored: bool  # as a shift or a scale is before a norm
+
+
+class Ordinary:
+    """The reference at the given inputs, with any large ones scaled to a root mean square of 1.
+
+    Elementary functions have their features at arguments of about 1.
+    """
+
+    def __init__(self, given: Point, rng: np.random.Generator) -> None:
+        self._given, self._rng = given, rng
+        self._found: dict[int, Dependence] = {}
+
+    def enlargement(self, point: Point | None = None) -> dict[int, float]:
+        """By input: its size at `point`, or else as it was given, over its size here."""
+        directions = (point or self._given).directions
+        return {i: directions[i].size / size if size else 1.0 for i, size in self._sizes.items()}
+
+    def dependence(self, position: int) -> Dependence:
+        if position not in self._found:
+            self._found[position] = _dependence(self._point(), position, self._rng)
+        return self._found[position]
+
+    def is_multilinear(self) -> bool:
+        return all(self.dependence(position).is_linear for position in self._sizes)
+
+    @cached_property
+    def _sizes(self) -> dict[int, float]:
+        sizes = {i: each.size for i, each in self._given.directions.items()}
+        return {i: size if size <= ORDINARY_SIZE else 1.0 for i, size in sizes.items()}
+
+    def _point(self) -> Point:
+        given = self._given
+        scaled = {
+            i: given.directions[i].scaled(1 / f) for i, f in self.enlargement().items() if f > 1
+        }
+        return given.at([scaled.get(i, x) for i, x in enumerate(given.inputs)]) if scaled else given
+
+
+def _dependence(point: Point, position: int, rng: np.random.Generator) -> Dependence:
+    directions = point.directions[position]
+    direction = directions.random(rng)
+    unit = rms(direction) or 1
+    here, is_noise = _sampled_slope(point, position, direction)
+    origin = point.without(position)
+    at_origin = np.nan_to_num(sample(point.slope_at(origin, position, direction)), nan=np.inf)
+    # Where the input is zero anyway, as in padding, the two are the same.
+    differs = ~(np.abs(at_origin - here) <= SAME_SLOPE * np.abs(here)) & (here != 0)
+    steepest = quantile(np.abs(here[differs]), NEARLY_ALL)
+    has_pole = quantile(np.abs(at_origin[differs])) > POLE * steepest
+    rise = rms(finite_or_zero(sample(point.outputs) - sample(origin.outputs)))
+    fan_in = max(1, direction.size / max(point.outputs.size, 1))
+    is_level = rms(here) / unit * directions.size * fan_in**0.5 < LEVEL * rise
+    is_linear = rms(at_origin - here) <= SAME_SLOPE * rms(here)
+    return Dependence(here / unit, is_linear, has_pole, is_noise or (has_pole and is_level))
+
+
+def _sampled_slope(point: Point, position: int, direction: NDArray) -> tuple[NDArray, bool]:
+    slope = point.two_sided(position, direction)
+    return sample(slope.forward).copy(), point.is_noise(slope)
