@@ -22,6 +22,7 @@ Dimension: TypeAlias = frozenset[Axis]  # axes that share one size, such as a ma
 Integer: TypeAlias = tuple[str, int | None]  # a scalar's name, and an index if it is a sequence
 
 _POOL = 1024  # given values that new ones are drawn from
+_LONGEST_DRAW = 16381  # longer arrays repeat it; being prime, it lines up with no block or index
 _FEW_VALUES = 4  # floats that take no more values than this are flags or masks, and stay so
 _INT8_MAX = 127  # a modulus that every integer dtype can hold
 
@@ -146,8 +147,10 @@ class Resizer:
         pool = pool[pool > 0] if same_sign and pool[-1] > 0 else pool
         # Values between the given ones lie within any declared domain. They are also distinct,
         # where ties would leave little of a gradient to check.
-        ranks = rng.random(math.prod(shape)) * (pool.size - 1)
-        return round_to(np.interp(ranks, np.arange(pool.size), pool), argument.dtype).reshape(shape)
+        ranks = rng.random(min(math.prod(shape), _LONGEST_DRAW)) * (pool.size - 1)
+        below = ranks.astype(np.intp)
+        values = pool[below] + (ranks - below) * np.diff(pool, append=pool[-1])[below]
+        return np.resize(round_to(values, argument.dtype), shape)
 
     @cached_property
     def _pools(self) -> list[NDArray]:

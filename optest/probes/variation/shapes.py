@@ -24,7 +24,8 @@ _LONG = (1025, 4097, 65601)
 _ALL_AT_ONCE = (1, 33, 130)  # for every dimension together
 _AWKWARD_EXTRAS = (3, 5, 1, 7)  # added to even sizes; they differ, so equal sizes part
 _LONGEST_AWKWARD = 64
-_USUAL_ELEMENTS = 2**14  # of all inputs; other dimensions are shortened beyond this
+_USUAL_ELEMENTS = 2**12  # of all inputs; other dimensions are shortened beyond this
+_ALL_AT_ONCE_ELEMENTS = 2**16  # the outer dimensions stay as given beyond this
 _MOST_ELEMENTS = 2**19  # of all inputs, and of all outputs
 _STEEPEST = 3.0  # the power with which a cost may grow, as a factorisation's does
 _SLOWEST_REFERENCE = 0.05  # seconds for one call; a size that would take longer is not tried
@@ -50,7 +51,7 @@ class ShapeSearch:
             for dimension in reversed(dimensions):
                 if (
                     elements(larger := self._sizes.at(shapes, dimension, size))
-                    <= _USUAL_ELEMENTS * 4
+                    <= _ALL_AT_ONCE_ELEMENTS
                 ):
                     shapes = larger if self._is_meant(larger, dimension) else shapes
             yield from self._try(shapes)
@@ -70,7 +71,7 @@ class ShapeSearch:
             size = size_of(shapes, dimension)
             odd = size if size % 2 and size > 1 else min(size, _LONGEST_AWKWARD) // 2 * 2 + extra
             other = self._sizes.at(shapes, dimension, odd)
-            is_cheap = elements(other) <= max(2 * elements(self._given), _USUAL_ELEMENTS // 4)
+            is_cheap = elements(other) <= max(2 * elements(self._given), _USUAL_ELEMENTS)
             shapes = other if is_cheap and self._geometry.resizer.accepts(other) else shapes
         return self._drawn(shapes) if shapes != self._given else None
 
