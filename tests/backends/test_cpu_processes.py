@@ -153,7 +153,7 @@ from support.layers import check_unprobed, reference
 from support.products import normal
 
 for dtype in "float32", "bfloat16":
-    for channels, filters, window in [(3, 3, 3), (24, 64, 1), (25, 75, 1), (130, 75, 3)]:
+    for channels, filters, window in [(3, 3, 3), (32, 64, 1), (25, 75, 1), (130, 75, 3)]:
         filter = filters, channels, window, window
         shapes = (2, 5, 7, channels), filter, (filters,), (2, 5, 7, filters)
         inputs = [normal(*shape, dtype=dtype) for shape in shapes]
@@ -166,7 +166,7 @@ factors = {"X": normal(19, 33, dtype="bfloat16"), "Y": normal(33, 70, dtype="bfl
 check_unprobed("matmul_v2", "bfloat16", factors, {})
 check_unprobed("softmax", "float32", {"X": normal(3, 37)}, {}, grad=False)
 assert winograd._convolve._compiled
-assert bool(gemms._multiply_pairs._compiled) == formats.MULTIPLIES_PAIRS
+assert bool(gemms._multiply_packed._compiled) == (formats.MULTIPLIES_PAIRS or cpu.NATIVE == 16)
 """
 
 
@@ -199,6 +199,24 @@ for name, at_end in itertools.product(["pool2d", "reduce_mean", "cast"], [False,
             getattr(ok, name)(x, out=y, **case.attrs)
             if case.grad:
                 getattr(ok, f"{name}_grad")(y, x, out=fenced(x, at_end), **case.attrs)
+
+from support.products import normal
+
+for dtype, at_end in itertools.product(["float32", "bfloat16"], [False, True]):
+    for name, shapes, attrs in [
+        ("matmul_v2", [(17, 34), (34, 19)], {}),
+        ("matmul_v2", [(17, 35), (19, 35)], {"trans_y": True}),
+        ("matmul_v2", [(3, 5, 3), (3, 3, 9)], {}),
+        ("conv2d", [(1, 3, 4, 34), (5, 34, 3, 3)], {"paddings": 1, "data_format": "NHWC"}),
+    ]:
+        inputs = [fenced(normal(*shape, dtype=dtype), at_end) for shape in shapes]
+        out = fenced(getattr(ok, name)(*inputs, **attrs), at_end)
+        getattr(ok, name)(*inputs, out=out, **attrs)
+
+for case, at_end in itertools.product(registry.op("max_pool2d_with_index").cases, [False, True]):
+    x = fenced(case.make_inputs(np.random.default_rng(0), np.dtype(float))["X"], at_end)
+    outs = tuple(fenced(y, at_end) for y in ok.max_pool2d_with_index(x, **case.attrs))
+    ok.max_pool2d_with_index(x, out=outs, **case.attrs)
 
 for case, at_end in itertools.product(registry.op("conv2d").cases, [False, True]):
     if case.dtypes is None:

@@ -115,6 +115,19 @@ def test_every_mix_of_strips_slabs_and_panels(dtype, pixels, channels, filters):
     )
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("channels", [32, 50, 1100])
+def test_taps_that_are_read_where_they_lie(dtype, channels):
+    x, filter = normal(3, 5, 6, channels, dtype=dtype), normal(7, channels, 3, 5, dtype=dtype)
+    attrs = {
+        "strides": (2, 1),
+        "paddings": (5, 1, 0, 3),
+        "dilations": (2, 1),
+        "data_format": "NHWC",
+    }
+    check_unprobed("conv2d", dtype, {"Input": x, "Filter": filter}, attrs, grad=False)
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float16"])
 @pytest.mark.parametrize("size", [(1, 1), (7, 7), (9, 70)], ids=str)
 def test_depthwise_planes_keep_their_padding_from_one_to_the_next(dtype, size):

@@ -50,10 +50,12 @@ def test_pieces_add_up(monkeypatch, library, dtype, transposed, batches):
     [
         ("bfloat16", (101, 1100), (1100, 65)),
         ("bfloat16", (3, 1, 5, 17), (2, 17, 35)),
+        ("float32", (101, 300), (300, 65)),
+        ("float16", (3, 1, 16, 17), (2, 17, 35)),
         ("float32", (3, 1, 5, 16), (2, 16, 11)),
         ("float16", (9, 1, 2), (9, 2, 3)),
     ],
-    ids=["slabs of pairs", "stacks of pairs", "small", "tiny"],
+    ids=["slabs of pairs", "stacks of pairs", "slabs", "stacks", "small", "tiny"],
 )
 def test_our_own_products(dtype, x, y, trans_x, trans_y):
     x, y = normal(*x, dtype=dtype), normal(*y, dtype=dtype)
@@ -61,9 +63,10 @@ def test_our_own_products(dtype, x, y, trans_x, trans_y):
     check_once("matmul_v2", "plain", inputs, {"trans_x": trans_x, "trans_y": trans_y})
 
 
-def test_pieces_of_pairs_add_up(monkeypatch):
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_packed_pieces_add_up(monkeypatch, dtype):
     monkeypatch.setattr(products, "_PIECE", 1000)
-    inputs = {"X": normal(37, 131, dtype="bfloat16"), "Y": normal(131, 67, dtype="bfloat16")}
+    inputs = {"X": normal(37, 131, dtype=dtype), "Y": normal(131, 67, dtype=dtype)}
     check_once("matmul_v2", "plain", inputs, {})
 
 

@@ -1,12 +1,16 @@
 """Finds the matrices of broadcast stacks from compiled code."""
 
 import functools
+from typing import Any
 
+import numba
 import numpy as np
 
 from ..core.dtypes import INT64, Array, Shape
 from . import cpu
 from .cpu import Buffer
+from .cpu.formats import I64, Builder, Value
+from .cpu.primitives import Operand, primitive
 
 _FIELDS = 4  # of an axis: its size, and the stride of each stack
 _CACHED_TABLES = 256  # working one out costs as much as a 100x100 product
@@ -42,3 +46,9 @@ def matrix_offsets(table: Buffer, matrix: int) -> tuple[int, int, int]:
             matrix, index = divmod(matrix, fields[0])
         a, b, out = a + index * fields[1], b + index * fields[2], out + index * fields[3]
     return a, b, out
+
+
+@primitive(lambda _: numba.types.int64)
+def address_of(builder: Builder, result: Any, buffer: Operand) -> Value:
+    """address_of(buffer): as a number of bytes."""
+    return builder.ptrtoint(buffer.value, I64)

@@ -18,7 +18,7 @@ from llvmlite import ir
 from ..core import forks
 from ..core.dtypes import INT64, Array, DType
 from . import cpu
-from .batches import batch_table, matrix_offsets
+from .batches import address_of, batch_table, matrix_offsets
 from .cpu import Buffer
 from .cpu.primitives import primitive
 
@@ -93,17 +93,12 @@ def _multiply(
         top, bottom = (m * part // parts, m * (part + 1) // parts) if m >= n else (0, m)
         left, right = (0, n) if m >= n else (n * part // parts, n * (part + 1) // parts)
         a_at, b_at, out_at = matrix_offsets(batches, matrix)
-        call[0] = _address(a + a_at) + top * strides[0]
-        call[1] = _address(b + b_at) + left * strides[3]
-        call[2] = _address(out + out_at) + top * strides[4] + left * strides[5]
+        call[0] = address_of(a + a_at) + top * strides[0]
+        call[1] = address_of(b + b_at) + left * strides[3]
+        call[2] = address_of(out + out_at) + top * strides[4] + left * strides[5]
         call[_SIZES], call[_SIZES + 1] = 1, bottom - top
         call[_SIZES + 2], call[_SIZES + 3] = k, right - left
         _call_loop(loop, call, call + _SIZES, call + _STRIDES)
-
-
-@primitive(lambda _: numba.types.int64)
-def _address(builder: Any, result: Any, buffer: Any) -> Any:
-    return builder.ptrtoint(buffer.value, ir.IntType(64))
 
 
 @primitive(lambda *_: numba.types.none)

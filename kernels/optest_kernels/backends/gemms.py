@@ -4,15 +4,31 @@ import math
 
 import numpy as np
 
-from ..core.dtypes import FLOAT32, Array, accumulator
+from ..core.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, accumulator
 from . import cpu, panels
 from .batches import batch_table, matrix_offsets, matrix_strides
 from .blas import PRODUCTS_PER_ELEMENT
 from .cpu import LANES, NATIVE, Buffer, fma, load, load_native, splat, store
-from .panels import PAIRS, PANEL, Blocks, multiply_strip, strip_height, task_ranges
+from .cpu.transposes import transpose
+from .panels import (
+    PAIRS,
+    PANEL,
+    WORD,
+    Blocks,
+    Strip,
+    list_rows,
+    multiply_strip,
+    pace_for,
+    store_sums,
+    strip_height,
+    task_ranges,
+    word_at,
+)
 
 _LONGEST_SMALL_SIDE = 16  # up to here, a call of BLAS for each matrix costs more than its product
-_SHORTEST_PACKED_SIDE = 16  # of the right matrix; a smaller one is mostly padding once it is packed
+_SHORTEST_PACKED_SIDE = (
+    16  # a smaller matrix is mostly padding, or does not repay packing the other
+)
 _BLOCK_ROWS = 96  # enough strips to hide the fetching of the next slab
 _ROWS_IN_STEP = 4  # of a small product, which hide the latency of one another's sums
 
@@ -68,65 +84,100 @@ def _multiply_small(
                 store(target, i3 * pitch, s3, n - j)
 
 
-def are_pairs(b: Array) -> bool:
-    return panels.packed_dtype(b.dtype) == PAIRS and min(b.shape[-2:]) >= _SHORTEST_PACKED_SIDE
+def repay_packing(a: Array, b: Array) -> bool:
+    """BLAS has no bfloat16, and may not know that a recent CPU has AVX-512."""
+    if min(b.shape[-2:]) < _SHORTEST_PACKED_SIDE or b.dtype == FLOAT64:
+        return False
+    is_tall = a.shape[-2] >= _SHORTEST_PACKED_SIDE
+    return panels.packed_dtype(b.dtype) == PAIRS or (NATIVE > LANES and is_tall)
 
 
-def multiply_pairs(a: Array, b: Array, out: Array) -> None:
-    """out = a @ b on the CPU's bfloat16 products. `out` may be float32."""
+def multiply_packed(a: Array, b: Array, out: Array) -> None:
+    """out = a @ b on our panels. `out` may be float32."""
     *batch, m, n = out.shape
-    depth, products = a.shape[-1], math.prod(batch)
-    if depth % 2 or a.strides[-1] != a.itemsize:
-        a, given = np.zeros((*a.shape[:-1], depth + depth % 2), a.dtype), a
-        a[..., :depth] = given
+    dtype, products = panels.packed_dtype(b.dtype), math.prod(batch)
     is_by_rows = b.strides[-1] == b.itemsize
-    packed = panels.pack_columns(b) if is_by_rows else panels.pack_rows(b.mT, PAIRS)
-    blocks = Blocks.cut(m, _BLOCK_ROWS, n, products)
-    sizes = a.shape[-1], panels.slab_depth(depth, PAIRS), panels.padded_depth(depth), n
+    packed = panels.pack_columns(b, dtype) if is_by_rows else panels.pack_rows(b.mT, dtype)
+    a, blocks = _rows_of_words(a, dtype), Blocks.cut(m, _BLOCK_ROWS, n, products)
+    words, word_panels = a.shape[-1] * a.itemsize // WORD, packed.view(FLOAT32)
+    sizes = words, panels.slab_of(1, words)[1], word_panels.shape[-1] // PANEL, n
     pitches = matrix_strides(a)[0], matrix_strides(out)[0]
-    sums = cpu.Scratch(blocks.most_rows * PANEL, FLOAT32)
-    arguments = batch_table(a, packed, out), blocks, sizes, pitches, sums, a.view(PAIRS), packed
-    work = out.size * depth // PRODUCTS_PER_ELEMENT
-    _multiply_pairs.run(products * blocks.tasks, work, *arguments, out)
+    scratch = cpu.Scratch(blocks.most_rows, INT64), cpu.Scratch(blocks.most_rows * PANEL, FLOAT32)
+    arguments = batch_table(a, word_panels, out), blocks, sizes, pitches, *scratch, a, packed, out
+    _multiply_packed.run(
+        products * blocks.tasks, out.size * words // PRODUCTS_PER_ELEMENT, *arguments
+    )
+
+
+def _rows_of_words(a: Array, dtype: DType) -> Array:
+    """The stack in the panels' dtype, with dense rows."""
+    *outer, m, depth = a.shape
+    if a.strides[-1] != a.itemsize or (dtype == FLOAT32 and a.dtype != FLOAT32):
+        rows = np.empty(a.shape, a.dtype if dtype == PAIRS else FLOAT32)
+        if a.mT.flags.c_contiguous:
+            transpose(a.mT.reshape(-1, depth, m), rows.reshape(-1, m, depth))
+        else:
+            convert(np.ascontiguousarray(a), rows)
+        a = rows
+    if dtype == PAIRS and depth % 2:
+        a = np.concatenate([a, np.zeros((*outer, m, 1), a.dtype)], -1)
+    return a.view(dtype)
 
 
 @cpu.kernel
-def _multiply_pairs(
+def _multiply_packed(
     start: int,
     stop: int,
     batches: Buffer,
     blocks: Blocks,
     sizes: tuple[int, int, int, int],
     pitches: tuple[int, int],
+    addresses: Buffer,
     sums: Buffer,
     a: Buffer,
     packed: Buffer,
     out: Buffer,
 ) -> None:
-    (depth, slab, length, n), (stride, pitch) = sizes, pitches
+    (words, slab, length, n), (stride, pitch) = sizes, pitches
     for task in range(start, stop):
         matrix, block = divmod(task, blocks.down * blocks.across)
         a_at, packed_at, out_at = matrix_offsets(batches, matrix)
         top, height, first, last = task_ranges(blocks, block, n)
-        pace = panels.pace_for(height)
+        list_rows(a + (a_at + top * stride), stride, height, addresses)
+        pace = pace_for(height)
         for left in range(first, last, PANEL):
-            for k in range(0, depth, slab):
-                steps, weights = (
-                    min(slab, depth - k),
-                    packed + (packed_at + left * length + k * PANEL),
-                )
-                row, ahead = 0, weights + steps * PANEL
+            for k in range(0, words, slab):
+                part, row = min(slab, words - k), 0
+                panel = word_at(packed, packed_at + left * length + k * PANEL)
+                ahead = word_at(panel, part * PANEL)
                 while row < height:
-                    rows, own = strip_height(height - row), sums + row * PANEL
-                    strip = a + (a_at + (top + row) * stride + k)
-                    multiply_strip(
-                        strip, stride, rows, weights, steps, n - left, own, k > 0, ahead, pace
-                    )
-                    row, ahead = row + rows, ahead + steps * pace // panels.WORD
-            for row in range(height):
-                target = out + (out_at + (top + row) * pitch + left)
-                for j in range(0, min(PANEL, n - left), NATIVE):
-                    if left + j + NATIVE <= n:
-                        panels.store_sums(target + j, load_native(sums, row * PANEL + j), packed)
-                    else:
-                        store(target, j, load_native(sums, row * PANEL + j), n - left - j)
+                    strip = Strip(addresses + row, 0, strip_height(height - row), 1, k, part)
+                    own = sums + row * PANEL
+                    ahead = multiply_strip(strip, panel, n - left, own, k > 0, ahead, pace)
+                    if k + part == words:
+                        target = out + (out_at + (top + row) * pitch + left)
+                        _store_strip(own, strip.rows, n - left, panel, target, pitch)
+                    row += strip.rows
+
+
+@cpu.helper
+def _store_strip(
+    sums: Buffer, rows: int, columns: int, panel: Buffer, out: Buffer, pitch: int
+) -> None:
+    for i in range(rows):
+        for j in range(0, PANEL, NATIVE):
+            if j + NATIVE <= columns:
+                store_sums(out + (i * pitch + j), load_native(sums, i * PANEL + j), panel)
+            elif j < columns:
+                store(out, i * pitch + j, load_native(sums, i * PANEL + j), columns - j)
+
+
+def convert(source: Array, target: Array) -> None:
+    """Copy between dense arrays of any two dtypes, with one rounding."""
+    _convert.run(target.size, target.size, source, target)
+
+
+@cpu.kernel
+def _convert(start: int, stop: int, source: Buffer, target: Buffer) -> None:
+    for i in range(start, stop, NATIVE):
+        store(target, i, load_native(source, i, stop - i), stop - i)

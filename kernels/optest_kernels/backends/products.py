@@ -11,8 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ..core.dtypes import Array, DType, accumulator
-from . import blas, cpu, gemms
-from .cpu import Buffer
+from . import blas, gemms
 
 # gemm(a, b, out) on stacks of matrices of one rank. The rows of `out` are contiguous.
 Gemm: TypeAlias = Callable[[Array, Array, Array], None]
@@ -38,7 +37,7 @@ def multiply(a: Array, b: Array, out: Array, gemm: Gemm = blas.gemm) -> None:
     is_wide = a.dtype == accumulator(a.dtype)
     own = _own_gemm(a, b) if gemm is blas.gemm else None
     is_piece = max(a.size, b.size, math.prod(sizes[:-1])) <= _PIECE
-    needs_no_copy = is_wide or own is gemms.multiply_small
+    needs_no_copy = own is gemms.multiply_small or (is_wide and not own)
     if (needs_no_copy or (own and is_piece)) and not summed and terms <= LONGEST_SUM:
         (own or gemm)(a, b, out)
     elif terms <= LONGEST_SUM and is_piece:
@@ -56,7 +55,7 @@ def _own_gemm(a: Array, b: Array) -> Gemm | None:
     """The kernel of ours that beats BLAS on these operands. It takes them as they are."""
     if a.ndim > 2 and gemms.are_small(a, b):
         return gemms.multiply_small
-    return gemms.multiply_pairs if gemms.are_pairs(b) else None
+    return gemms.multiply_packed if gemms.repay_packing(a, b) else None
 
 
 def _axis_to_halve(sizes: tuple[int, ...], summed: list[int], outputs: int, terms: int) -> int:
@@ -137,7 +136,7 @@ def assign(target: Array, source: Array) -> None:
     if target.dtype == source.dtype:
         target[...] = source
     elif target.flags.c_contiguous:
-        _convert.run(target.size, target.size, np.ascontiguousarray(source), target)
+        gemms.convert(np.ascontiguousarray(source), target)
     else:
         target[...] = _converted(source, target.dtype)
 
@@ -146,9 +145,3 @@ def _converted(array: Array, dtype: DType) -> Array:
     result = np.empty(array.shape, dtype)
     assign(result, array)
     return result
-
-
-@cpu.kernel
-def _convert(start: int, stop: int, source: Buffer, target: Buffer) -> None:
-    for i in range(start, stop, cpu.LANES):
-        cpu.store(target, i, cpu.load(source, i, stop - i), stop - i)

@@ -1,6 +1,7 @@
 """Chooses the variant for a call and runs it."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypedDict
@@ -110,6 +111,22 @@ def run(
     if key and where.name == "cpu":
         shortcuts.remember(key, attrs, call, kernel, operands, arrays)
     return arrays
+
+
+def repeater(
+    op: Op, inputs: Sequence[Array | None], attrs: Mapping[str, Any], out: Array
+) -> Callable[[], Any]:
+    """Runs a forward call on the CPU's default library, and returns a function that does so again.
+
+    That may skip dispatch, and with it any observer. Only the arrays' values may change meanwhile.
+    """
+    whole = functools.partial(run, op, inputs, attrs, out=out)
+    whole()
+    key = shortcuts.key_of((op, True, None, None, (), None), inputs, out, attrs)
+    shortcut = shortcuts.known.get(key)
+    if shortcut is None or shortcut.checked or not shortcut.may_write(inputs, out):
+        return whole
+    return functools.partial(shortcut.function, *inputs, out)
 
 
 def _candidates(

@@ -33,10 +33,8 @@ class Shortcut:
     def take(self, operands: Sequence[Array], out: Array | None) -> tuple[Array, ...] | None:
         """The results; None if `out` needs the care of the full path."""
         if out is not None:
-            for x, overwritable in zip(operands, self.overwritable, strict=True):
-                aliased = type(x) is ndarray and np.may_share_memory(x, out)
-                if aliased and not (overwritable and x is out):
-                    return None
+            if not self.may_write(operands, out):
+                return None
             results: tuple[Array, ...] = (out,)
         elif len(self.specs) == 1:  # the comprehension would cost as much as the array
             results = (empty(*self.specs[0]),)
@@ -46,6 +44,13 @@ class Shortcut:
             check_values(self.checked, operands)
         self.function(*operands, *results)
         return results
+
+    def may_write(self, operands: Sequence[Array], out: Array) -> bool:
+        for x, overwritable in zip(operands, self.overwritable, strict=True):
+            aliased = type(x) is ndarray and np.may_share_memory(x, out)
+            if aliased and not (overwritable and x is out):
+                return False
+        return True
 
 
 known: dict[Any, Shortcut] = registry.memo()

@@ -1,7 +1,7 @@
 """Runs a program: chooses the variants, and reuses activation buffers from call to call."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -39,6 +39,7 @@ class _Workspace:
     steps: Sequence[_BoundStep]
     # By library. None once the steps have run, which they must do before they can be captured.
     graphs: dict[str | None, graph.Graph | None] = field(default_factory=dict)
+    repeaters: list[Callable[[], Any]] = field(default_factory=list)  # one a step, on the CPU
 
 
 class Network:
@@ -81,7 +82,9 @@ class Network:
         workspace = self._bound(images.shape, where)
         self._to_nhwc(images, workspace.entry, where)
         run_steps, graphs = partial(_run_steps, workspace.steps, where, library), workspace.graphs
-        if not (images.size and self._suits_a_graph(where, library)):
+        if where.name == "cpu" and library is None and dispatch.observer.get() is None:
+            _repeat_steps(workspace)
+        elif not (images.size and self._suits_a_graph(where, library)):
             run_steps()
         elif library not in graphs:
             run_steps()
@@ -192,6 +195,15 @@ class Network:
             where.synchronize()  # the upload is only queued, and other streams will read it
             self._constants[key] = sent
         return self._constants[key]
+
+
+def _repeat_steps(workspace: _Workspace) -> None:
+    """Each layer empties the caches, which makes even dispatch's shortcut cost 10 microseconds."""
+    steps, repeaters = workspace.steps, workspace.repeaters
+    for repeat in repeaters:
+        repeat()
+    for step in steps[len(repeaters) :]:
+        repeaters.append(dispatch.repeater(step.op, step.operands, step.attrs, step.out))
 
 
 def _run_steps(steps: Sequence[_BoundStep], where: Place, library: str | None) -> None:

@@ -1,4 +1,4 @@
-"""Our own matrix product, which the convolutions and the bfloat16 products are built on.
+"""Our own matrix product, under the convolutions and, with AVX-512, matmul_v2.
 
 The right side is packed in panels of PANEL columns, so that one step of the sum loads whole
 registers. A strip of up to STRIP rows of the left side times a panel keeps all its sums in
@@ -6,10 +6,10 @@ registers. An element of a packed panel is a word of four bytes: one float32, or
 of two neighbouring steps, whose products one instruction adds to a float32 sum.
 """
 
-from .blocks import Blocks, pace_for, slab_depth, strip_height, task_ranges
+from .blocks import Blocks, pace_for, slab_of, strip_height, task_ranges
 from .formats import LINE, PAIRS, PANEL, STRIP, WORD, contract, packed_dtype
-from .packing import empty_panels, pack_columns, pack_rows, padded_depth
-from .strips import keep_out_of_line, multiply_strip, retyped, store_sums
+from .packing import column_words, pack_columns, pack_rows
+from .strips import Strip, keep_out_of_line, list_rows, multiply_strip, retyped, store_sums, word_at
 
 __all__ = [
     "LINE",
@@ -18,18 +18,20 @@ __all__ = [
     "STRIP",
     "WORD",
     "Blocks",
+    "Strip",
+    "column_words",
     "contract",
-    "empty_panels",
     "keep_out_of_line",
+    "list_rows",
     "multiply_strip",
     "pace_for",
     "pack_columns",
     "pack_rows",
     "packed_dtype",
-    "padded_depth",
     "retyped",
-    "slab_depth",
+    "slab_of",
     "store_sums",
     "strip_height",
     "task_ranges",
+    "word_at",
 ]

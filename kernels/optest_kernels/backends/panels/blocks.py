@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numba
 
-from ...core.dtypes import DType
 from .. import cpu
 from .formats import LINE, PANEL, STRIP, WORD
 
 _TASKS_PER_THREAD = 2  # at least, so that a thread which is held up can be helped
-_SLAB_BYTES = 2**15  # of one panel, which every strip of a block meets before the next part
+_SLAB_WORDS = 2**13 // PANEL  # 32 KB of a panel, which stay in L1 while a block's strips pass
 
 
 class Blocks(NamedTuple):
@@ -44,10 +43,11 @@ class Blocks(NamedTuple):
         return -(-self.rows // self.down)
 
 
-def slab_depth(depth: int, dtype: DType) -> int:
-    """The steps of the sum to take at a time: an even share, in whole cache lines."""
-    slabs = -(-depth * PANEL * dtype.itemsize // _SLAB_BYTES)
-    return -(-depth // (slabs * 2 * LINE)) * 2 * LINE
+def slab_of(runs: int, words: int) -> tuple[int, int]:
+    """The runs, and the words of each, to sum at a time: several whole runs, or a part of one."""
+    if words <= _SLAB_WORDS:
+        return -(-runs // -(-runs // (_SLAB_WORDS // words))), words
+    return 1, -(-words // (-(-words // _SLAB_WORDS) * LINE)) * LINE
 
 
 @cpu.helper

@@ -10,17 +10,19 @@ from ..alignment import aligned_empty
 from ..batches import batch_table, matrix_offsets, matrix_strides
 from ..cpu import LANES, NATIVE, WIDE, Buffer, convert, load_native, load_wide, splat_wide, store
 from ..cpu.transposes import transpose_block
-from .formats import LINE, PAIRS, PANEL
+from .formats import LINE, PAIRS, PANEL, WORD
 from .strips import retyped
 
 
-def padded_depth(depth: int) -> int:
-    """The steps that a panel holds: whole blocks of words to transpose, in either format."""
-    return -(-depth // (2 * LANES)) * 2 * LANES
+def column_words(depth: int, dtype: DType) -> int:
+    """The words that a panel holds for each column: whole blocks, as they are transposed."""
+    return -(-depth * dtype.itemsize // (LANES * WORD)) * LANES
 
 
-def empty_panels(batch: Shape, depth: int, columns: int, dtype: DType) -> Array:
-    return aligned_empty((*batch, -(-columns // PANEL), padded_depth(depth) * PANEL), dtype)
+def _empty_panels(batch: Shape, depth: int, columns: int, dtype: DType) -> Array:
+    words = column_words(depth, dtype)
+    shape = *batch, -(-columns // PANEL), words * PANEL * WORD // dtype.itemsize
+    return aligned_empty(shape, dtype)
 
 
 def pack_rows(rows: Array, dtype: DType, taps: int = 1) -> Array:
@@ -29,9 +31,9 @@ def pack_rows(rows: Array, dtype: DType, taps: int = 1) -> Array:
     A row is read as (channels, taps) and packed as (taps, channels), which suits a filter.
     """
     *batch, columns, depth = rows.shape
-    panels = empty_panels((*batch,), depth, columns, dtype)
-    rows, length = rows.view(PAIRS) if dtype == PAIRS else rows, padded_depth(depth)
-    groups, words = panels.shape[-2] * PANEL // LINE, length * dtype.itemsize // INT32.itemsize
+    panels, words = _empty_panels((*batch,), depth, columns, dtype), column_words(depth, dtype)
+    rows, length = rows.view(PAIRS) if dtype == PAIRS else rows, words * WORD // dtype.itemsize
+    groups = panels.shape[-2] * PANEL // LINE
     stride = (words + WIDE) // LINE * LINE | LINE  # an odd number of lines share no cache set
     sizes = groups, columns, depth // taps, taps, matrix_strides(rows)[0], length, words, stride
     arguments = batch_table(rows, rows, panels), sizes, cpu.Scratch(LINE * stride, FLOAT32)
@@ -76,19 +78,37 @@ def _pack_rows(
                 )
 
 
-def pack_columns(matrices: Array) -> Array:
-    """PAIRS from a bfloat16 stack of (depth, columns), whose rows are dense."""
+def pack_columns(matrices: Array, dtype: DType) -> Array:
+    """From a stack of (depth, columns), whose rows are dense. PAIRS are packed from bfloat16."""
     *batch, depth, columns = matrices.shape
-    panels, pairs = empty_panels((*batch,), depth, columns, PAIRS), (depth + 1) // 2
-    words = panels.view(INT32)
-    sizes = depth, columns, matrix_strides(matrices)[0], words.shape[-1]
-    arguments = batch_table(matrices, matrices, words), sizes, matrices.view(np.uint16), words
-    _pack_columns.run(math.prod(batch) * pairs, matrices.size, *arguments)
+    panels = _empty_panels((*batch,), depth, columns, dtype)
+    kernel, source, target = _pack_floats, matrices, panels
+    if dtype == PAIRS:
+        kernel, source, target = _pack_pairs, matrices.view(np.uint16), panels.view(INT32)
+    sizes = depth, columns, matrix_strides(source)[0], target.shape[-1]
+    items = math.prod(batch) * -(-depth * dtype.itemsize // WORD)
+    kernel.run(items, source.size, batch_table(source, source, target), sizes, source, target)
     return panels
 
 
 @cpu.kernel
-def _pack_columns(
+def _pack_floats(
+    start: int, stop: int, batches: Buffer, sizes: tuple[int, ...], source: Buffer, words: Buffer
+) -> None:
+    """An item is a row."""
+    depth, columns, pitch, panel_words = sizes
+    for item in range(start, stop):
+        matrix, k = divmod(item, depth)
+        source_at, _, target_at = matrix_offsets(batches, matrix)
+        row, target = source + (source_at + k * pitch), words + (target_at + k * PANEL)
+        for left in range(0, columns, PANEL):
+            for j in range(left, left + PANEL, NATIVE):
+                store(target, j - left, load_native(row, j, columns - j))
+            target += panel_words
+
+
+@cpu.kernel
+def _pack_pairs(
     start: int, stop: int, batches: Buffer, sizes: tuple[int, ...], source: Buffer, words: Buffer
 ) -> None:
     """An item is a pair of rows."""

@@ -1,16 +1,17 @@
 """The innermost loop: one strip of rows times one panel, written out in LLVM instructions."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba.core import cgutils, types
 
 from ...core.dtypes import BFLOAT16
 from .. import cpu
+from ..batches import address_of
 from ..cpu import NATIVE, Buffer, formats
 from ..cpu.formats import F32, I8, I32, I64, Builder, Value
 from ..cpu.primitives import Operand, primitive
-from .formats import PAIRS, PANEL, STRIP
+from .formats import PAIRS, PANEL, STRIP, WORD
 
 _FLOATS, _WORDS = ir.VectorType(F32, NATIVE), ir.VectorType(I32, NATIVE)
 
@@ -28,69 +29,78 @@ class _BFloat(ir.Type):  # type: ignore[misc]
         return hash(_BFloat)
 
 
+class Strip(NamedTuple):
+    """Rows that each lie in several runs of memory, as the taps of a window do."""
+
+    addresses: Buffer  # of each row's first run
+    pitch: int  # from there to the addresses of the next run
+    rows: int
+    runs: int
+    skip: int  # words to leave out at the start of each run
+    words: int  # to take from each run
+
+
 @cpu.helper
 def multiply_strip(
-    strip: Buffer,
-    stride: int,
-    rows: int,
-    panel: Buffer,
-    depth: int,
-    columns: int,
-    sums: Buffer,
-    adds: bool,
-    ahead: Buffer,
-    pace: int,
-) -> None:
-    """sums[rows, PANEL] = strip[rows, depth] @ panel[depth, PANEL], or += if it `adds`.
+    strip: Strip, panel: Buffer, columns: int, sums: Buffer, adds: bool, ahead: Buffer, pace: int
+) -> Buffer:
+    """sums[rows, PANEL] = strip @ panel, or += if it `adds`. Those from `columns` on may be stale.
 
-    Sums from `columns` on may be left out. PAIRS need an even depth. For each word of a row it
-    prefetches `pace` more bytes of `ahead`, which then arrive while the multipliers are busy.
+    For each word of a row it prefetches `pace` more bytes of `ahead`, which then arrive while the
+    multipliers are busy. It returns where that stopped.
     """
     keep_out_of_line()
-    _multiply(strip, stride, rows, panel, depth, columns, sums, adds, ahead, pace)
+    addresses, pitch, rows, runs, skip, words = strip
+    _multiply(rows, columns, addresses, pitch, runs, skip, words, panel, sums, adds, ahead, pace)
+    return word_at(ahead, runs * words * pace // WORD)
+
+
+@cpu.helper
+def list_rows(first: Buffer, stride: int, count: int, addresses: Buffer) -> None:
+    """The addresses for strips of a matrix, whose rows are one run each."""
+    for row in range(count):
+        addresses[row] = address_of(first + row * stride)
 
 
 @primitive(lambda *_: types.none)
-def _multiply(builder: Builder, result: Any, *operands: Operand) -> None:
+def _multiply(
+    builder: Builder, result: Any, rows: Operand, columns: Operand, *rest: Operand
+) -> None:
     """One loop for each height of strip, for a whole panel and for half of one."""
-    rows, columns = (operands[i].to(builder, types.int64) for i in (2, 5))
-    is_half = builder.icmp_signed("<=", columns, I64(PANEL // 2))
+    is_half = builder.icmp_signed("<=", columns.value, I64(PANEL // 2))
     done = builder.append_basic_block()
-    switch = builder.switch(builder.select(is_half, builder.neg(rows), rows), done)
+    switch = builder.switch(builder.select(is_half, builder.neg(rows.value), rows.value), done)
     for height in range(1, STRIP + 1):
         for case, width in (height, PANEL), (-height, PANEL // 2):
             switch.add_case(I64(case), block := builder.append_basic_block())
             builder.position_at_end(block)
-            _emit_tile(builder, height, width // NATIVE, *operands)
+            _emit_tile(builder, height, width // NATIVE, *rest)
             builder.branch(done)
     builder.position_at_end(done)
 
 
 def _emit_tile(builder: Builder, height: int, registers: int, *operands: Operand) -> None:
-    strip, stride, _, panel, depth, _, sums, adds, ahead, pace = operands
-    is_pairs = panel.kind.stored == PAIRS
-    steps = builder.lshr(depth.to(builder, types.int64), I64(int(is_pairs)))
-    starts = (builder.mul(stride.to(builder, types.int64), I64(i)) for i in range(height))
-    rows = [builder.gep(strip.value, [start]) for start in starts]
+    addresses, pitch, runs, skip, words, panel, sums, adds, ahead, pace = operands
+    add = _add_pairs if panel.kind.stored == PAIRS else _add_floats
     tile = [
-        [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(registers)] for _ in rows
+        [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(registers)]
+        for _ in range(height)
     ]
-    with cgutils.for_range(builder, steps) as step:
-        line = builder.mul(step.index, I64(PANEL))
-        weights = [
-            builder.load(
-                _word(builder, panel.value, builder.add(line, I64(j * NATIVE)), _WORDS), align=1
-            )
-            for j in range(registers)
-        ]
-        _prefetch(builder, ahead.value, builder.mul(step.index, pace.to(builder, types.int64)))
-        for row, totals in zip(rows, tile, strict=True):
-            word = builder.load(_word(builder, row, step.index, I32), align=1)
-            first = builder.insert_element(_WORDS(ir.Undefined), word, I32(0))
-            spread = builder.shuffle_vector(first, first, _WORDS(None))
-            for total, weight in zip(totals, weights, strict=True):
-                add = _add_pairs if is_pairs else _add_floats
-                builder.store(add(builder, builder.load(total), weight, spread), total)
+    with cgutils.for_range(builder, runs.value) as run:
+        listed = builder.gep(addresses.value, [builder.mul(run.index, pitch.value)])
+        starts = (builder.load(builder.gep(listed, [I64(i)])) for i in range(height))
+        rows = [builder.gep(builder.inttoptr(at, I32.as_pointer()), [skip.value]) for at in starts]
+        with cgutils.for_range(builder, words.value) as word:
+            step = builder.add(builder.mul(run.index, words.value), word.index)
+            line = _word(builder, panel.value, builder.mul(step, I64(PANEL)), _WORDS)
+            weights = [builder.load(builder.gep(line, [I64(j)]), align=1) for j in range(registers)]
+            _prefetch(builder, ahead.value, builder.mul(step, pace.value))
+            for row, totals in zip(rows, tile, strict=True):
+                value = builder.load(builder.gep(row, [word.index]), align=1)
+                first = builder.insert_element(_WORDS(ir.Undefined), value, I32(0))
+                spread = builder.shuffle_vector(first, first, _WORDS(None))
+                for total, weight in zip(totals, weights, strict=True):
+                    builder.store(add(builder, builder.load(total), weight, spread), total)
     places = {
         total: _word(builder, sums.value, I64(i * PANEL + j * NATIVE), _FLOATS)
         for i, totals in enumerate(tile)
@@ -151,6 +161,12 @@ def keep_out_of_line(builder: Builder, result: Any) -> None:
     """keep_out_of_line(): inlined, a hot loop shares registers with its caller, and spills."""
     builder.function.attributes.discard("alwaysinline")
     builder.function.attributes.add("noinline")
+
+
+@primitive(lambda buffer, index: buffer)
+def word_at(builder: Builder, result: Any, buffer: Operand, index: Operand) -> Value:
+    """word_at(buffer, i): the buffer that starts i words further on, whatever its dtype."""
+    return _word(builder, buffer.value, index.to(builder, types.int64), buffer.kind.element)
 
 
 @primitive(lambda buffer, like: like)

@@ -5,7 +5,18 @@ import functools
 import numpy as np
 
 from ...backends import cpu
-from ...backends.cpu import NATIVE, Buffer, Slot, fma, load_native, splat_native, store
+from ...backends.cpu import (
+    NATIVE,
+    WIDE,
+    Buffer,
+    Slot,
+    fma,
+    load_native,
+    load_wide,
+    splat_native,
+    splat_wide,
+    store,
+)
 from ...backends.products import widened
 from ...core.dtypes import Array, DType, accumulator
 from .epilogue import Convolve, Steps, bind, finish
@@ -63,6 +74,8 @@ def _convolve(
     residual: Buffer,
     out: Buffer,
 ) -> None:
+    size = g.batch * g.height * g.width * g.channels
+    window = g.window_height * g.window_width * g.channels
     for row in range(start, stop):
         image, out_y = divmod(row, g.out_height)
         top = out_y * g.stride_y - g.top
@@ -70,15 +83,16 @@ def _convolve(
         for out_x in range(g.out_width):
             left = out_x * g.stride_x - g.left
             first_j, stop_j = _inside(left, g.window_width, g.dilation_x, g.width)
-            for c in range(0, g.channels, NATIVE):
-                store(sums, c, splat_native(0, sums))
-            for i in range(first_i, stop_i):
-                line = (image * g.height + top + i * g.dilation_y) * g.width + left
-                for j in range(first_j, stop_j):
-                    seen = x + (line + j * g.dilation_x) * g.channels
-                    _add_products(
-                        sums, seen, taps + (i * g.window_width + j) * g.channels, g.channels
-                    )
+            for c in range(0, g.channels, WIDE):
+                total = splat_wide(0, sums)
+                for i in range(first_i, stop_i):
+                    line = (image * g.height + top + i * g.dilation_y) * g.width + left
+                    for j in range(first_j, stop_j):
+                        seen = (line + j * g.dilation_x) * g.channels + c
+                        tap = (i * g.window_width + j) * g.channels + c
+                        weights = load_wide(taps, tap, window - tap)
+                        total = fma(load_wide(x, seen, size - seen), weights, total)
+                store(sums, c, total)
             at = (row * g.out_width + out_x) * g.channels
             for c in range(0, g.channels, NATIVE):
                 count = g.channels - c

@@ -1,9 +1,10 @@
-"""NHWC convolution in one pass: gather a block of windows, multiply by the panels, finish."""
+"""NHWC convolution in one pass: find a block of windows, multiply by the panels, finish."""
 
 import functools
 from typing import NamedTuple
 
 from ...backends import cpu, panels
+from ...backends.batches import address_of
 from ...backends.cpu import (
     LANES,
     NATIVE,
@@ -23,36 +24,39 @@ from ...backends.panels import (
     STRIP,
     WORD,
     Blocks,
+    Strip,
     keep_out_of_line,
+    list_rows,
     multiply_strip,
     pace_for,
     retyped,
     store_sums,
     strip_height,
     task_ranges,
+    word_at,
 )
-from ...core.dtypes import FLOAT32, FLOAT64, Array, DType
+from ...core.dtypes import FLOAT32, FLOAT64, INT64, Array, DType
 from .epilogue import Convolve, Steps, bind, clamped, finish
 from .geometry import DEEPEST, Geometry
 from .op import CACHED_PLANS, ConvPlan
 
-_BLOCK_BYTES = 2**18  # of gathered windows: half of a 512 KB L2 cache
-_FEWEST_ROWS, _MOST_ROWS = (
-    54,
-    102,
-)  # enough strips to hide the fetching of their weights
-_GROUP_BYTES = 2**16  # of panels that each strip meets in turn; they stay in L2 while strips pass
+_BLOCK_WORDS = 2**16  # of gathered windows: half of a 512 KB L2 cache
+_FEWEST_ROWS, _MOST_ROWS = 54, 102  # enough strips to hide the fetching of their weights
+_GROUP_WORDS = 2**14  # of the panels that each strip meets in turn, which stay in L2
+
+Place = tuple[int, int, int]  # an output pixel's image, row and column
 
 
 class _Layout(NamedTuple):
-    """In elements of the panels' dtype."""
+    """A window is `runs` runs of `words` words: its taps where they lie, or one gathered copy."""
 
-    depth: int  # of a window, in whole words
-    slab: int  # the part of that which is summed at a time
-    length: int  # the depth that a panel holds
-    stride: int  # between windows
+    runs: int
+    words: int
+    slab_runs: int  # the part that is summed at a time
+    slab_words: int
+    stride: int  # the words between gathered windows; 0 if they are read where they lie
+    length: int  # the words that a panel holds for each filter
     group: int  # filters that each strip meets in turn; one panel if there are several slabs
-    in_place: bool  # x already is the matrix of windows
 
 
 class _Ending(NamedTuple):
@@ -73,23 +77,28 @@ def suits(plan: ConvPlan) -> bool:
 def prepare(plan: ConvPlan, dtype: DType) -> Convolve:
     """For an input and an output of this dtype."""
     packed = panels.packed_dtype(dtype)
-    given, per_word = PAIRS if packed == PAIRS else dtype, WORD // packed.itemsize
-    words = -(-plan.depth // per_word)
-    depth, slab = words * per_word, panels.slab_depth(plan.depth, packed)
-    most_rows = min(max(_BLOCK_BYTES // (words * WORD), _FEWEST_ROWS), _MOST_ROWS)
-    blocks = Blocks.cut(plan.pixels, most_rows, plan.out_channels)
-    in_place = plan.is_pointwise and given == packed and depth == plan.depth
-    # Room to overrun by a vector, and an odd number of lines, so that rows share no cache set.
-    stride = words if in_place else -(-(words + WIDE) // LINE) * LINE | LINE
-    group = max(_GROUP_BYTES // (words * WORD * PANEL), 1) if depth <= slab else 1
-    layout = _Layout(
-        depth, slab, panels.padded_depth(depth), stride * per_word, group * PANEL, in_place
+    given, taps = PAIRS if packed == PAIRS else dtype, plan.window[0] * plan.window[1]
+    words, odd_bytes = divmod(plan.in_channels * packed.itemsize, WORD)
+    runs, stride, most_rows = taps, 0, _MOST_ROWS
+    if given != packed or odd_bytes or (words < LINE and taps > 1):
+        runs, words = 1, -(-plan.depth * packed.itemsize // WORD)
+        # Room to overrun by a vector, and an odd number of lines, so that rows share no cache set.
+        stride = -(-(words + WIDE) // LINE) * LINE | LINE
+        most_rows = min(max(_BLOCK_WORDS // words, _FEWEST_ROWS), _MOST_ROWS)
+    blocks, slab = (
+        Blocks.cut(plan.pixels, most_rows, plan.out_channels),
+        panels.slab_of(runs, words),
     )
-    scratch = cpu.Scratch(blocks.most_rows * (PANEL + stride * (not in_place)), FLOAT32)
-    settings = Geometry.of(plan), blocks, layout, cpu.Const(LINE * WORD // dtype.itemsize), scratch
+    group = max(_GROUP_WORDS // (runs * words * PANEL), 1) if slab == (runs, words) else 1
+    length = panels.column_words(plan.depth, packed)
+    layout = _Layout(runs, words, *slab, stride, length, group * PANEL)
+    addresses = cpu.Scratch(runs * blocks.most_rows, INT64)
+    sums = cpu.Scratch(blocks.most_rows * (PANEL + stride) + words, FLOAT32)
+    line = cpu.Const(LINE * WORD // dtype.itemsize)
+    settings = Geometry.of(plan), blocks, layout, line, addresses, sums
     work = plan.outputs[0].size * plan.depth // LANES
     run = bind(_convolve, plan, dtype, (blocks.tasks, work, *settings), Slot(given), Slot(packed))
-    key, taps = ("panels", packed), plan.window[0] * plan.window[1]
+    key = "panels", packed.name
 
     def pack(filter: Array) -> Array:
         return panels.pack_rows(filter.reshape(len(filter), -1), packed, taps)
@@ -105,7 +114,8 @@ def _convolve(
     blocks: Blocks,
     layout: _Layout,
     line: int,  # outputs in a cache line
-    sums: Buffer,  # for the rows of a block, and after them its windows
+    addresses: Buffer,
+    sums: Buffer,  # for the rows of a block, and after them its gathered windows or its padding
     steps: Steps,
     x: Buffer,
     weights: Buffer,
@@ -113,39 +123,44 @@ def _convolve(
     residual: Buffer,
     out: Buffer,
 ) -> None:
-    depth, slab, length, stride, group, in_place = layout
+    depth, length = layout.runs * layout.words, layout.length
     for task in range(start, stop):
         first, pixels, first_filter, stop_filter = task_ranges(blocks, task, g.filters)
-        if in_place:
-            windows = retyped(x, weights) + first * stride
+        spare = sums + pixels * PANEL
+        if layout.stride:
+            list_rows(spare, layout.stride, pixels, addresses)
+            _gather(x, g, first, pixels, retyped(spare, weights), layout.stride)
         else:
-            windows = retyped(sums + pixels * PANEL, weights)
-            _gather(x, g, first, pixels, windows, stride)
+            _list_taps(x, g, first, pixels, spare, layout.words, addresses)
         # Prefetching takes the weights that come next, and at the end the next block's inputs.
         next_input, pace = retyped(x + _last_row(g, first + pixels), weights), pace_for(pixels)
-        for left in range(first_filter, stop_filter, group):
-            right = min(left + group, stop_filter)
-            for k in range(0, depth, slab):
-                part, row = min(slab, depth - k), 0
-                ahead, is_last = weights + (left * length + (k + part) * PANEL), k + part == depth
-                if is_last:
-                    ahead = weights + right * length if right < stop_filter else next_input
+        for left in range(first_filter, stop_filter, layout.group):
+            right, k = min(left + layout.group, stop_filter), 0
+            while k < depth:
+                run, skip = divmod(k, layout.words)
+                runs = min(layout.slab_runs, layout.runs - run)
+                words = min(layout.slab_words, layout.words - skip)
+                row, end = 0, k + runs * words
+                ahead = word_at(
+                    weights, left * length + end * PANEL if end < depth else right * length
+                )
+                if end == depth and right == stop_filter:
+                    ahead = next_input
                 while row < pixels:
-                    rows, strip = strip_height(pixels - row), windows + (row * stride + k)
-                    own = sums + row * PANEL if slab < depth else sums
+                    listed = addresses + (run * pixels + row)
+                    strip = Strip(listed, pixels, strip_height(pixels - row), runs, skip, words)
+                    own = sums if runs * words == depth else sums + row * PANEL
                     for f in range(left, right, PANEL):
                         at, count = (first + row) * g.filters + f, g.filters - f
-                        panel = weights + (f * length + k * PANEL)
                         ending = _Ending(bias + f, residual + at, out + at, g.filters, steps)
-                        if is_last:
+                        if end == depth:
                             _prefetch_ending(ending, line)
-                        multiply_strip(
-                            strip, stride, rows, panel, part, count, own, k > 0, ahead, pace
-                        )
-                        ahead += part * pace // WORD
-                        if is_last:
-                            _finish_strip(own, rows, count, panel, ending)
-                    row += rows
+                        panel = word_at(weights, f * length + k * PANEL)
+                        ahead = multiply_strip(strip, panel, count, own, k > 0, ahead, pace)
+                        if end == depth:
+                            _finish_strip(own, strip.rows, count, panel, ending)
+                    row += strip.rows
+                k = end
 
 
 @cpu.helper
@@ -177,27 +192,57 @@ def _finish_strip(sums: Buffer, rows: int, filters: int, panel: Buffer, ending: 
 @cpu.helper
 def _last_row(g: Geometry, pixel: int) -> int:
     """Roughly where in x a window's last row starts: the part that earlier ones have not read."""
-    image, position = divmod(pixel, g.out_height * g.out_width)
-    out_y, out_x = divmod(position, g.out_width)
+    image, out_y, out_x = _place(g, pixel)
     y = out_y * g.stride_y - g.top + (g.window_height - 1) * g.dilation_y
     return ((image * g.height + y) * g.width + out_x * g.stride_x) * g.channels
+
+
+@cpu.helper
+def _place(g: Geometry, pixel: int) -> Place:
+    image, position = divmod(pixel, g.out_height * g.out_width)
+    return image, position // g.out_width, position % g.out_width
+
+
+@cpu.helper
+def _next_place(g: Geometry, place: Place) -> Place:
+    image, out_y, out_x = place
+    if out_x + 1 < g.out_width:
+        return image, out_y, out_x + 1
+    return (image, out_y + 1, 0) if out_y + 1 < g.out_height else (image + 1, 0, 0)
+
+
+@cpu.helper
+def _list_taps(
+    x: Buffer, g: Geometry, first: int, count: int, zeros: Buffer, words: int, addresses: Buffer
+) -> None:
+    """For each tap and each pixel, where its channels are in x, or else in the padding."""
+    keep_out_of_line()
+    for k in range(0, words, WIDE):
+        store(zeros, k, splat_wide(0, zeros))
+    origin = _place(g, first)
+    for i in range(g.window_height):
+        for j in range(g.window_width):
+            place, down, across = origin, i * g.dilation_y - g.top, j * g.dilation_x - g.left
+            for pixel in range(count):
+                y, column = place[1] * g.stride_y + down, place[2] * g.stride_x + across
+                tap = x + ((place[0] * g.height + y) * g.width + column) * g.channels
+                is_seen = 0 <= y < g.height and 0 <= column < g.width
+                addresses[pixel] = address_of(tap) if is_seen else address_of(zeros)
+                place = _next_place(g, place)
+            addresses += count
 
 
 @cpu.helper
 def _gather(x: Buffer, g: Geometry, first: int, count: int, windows: Buffer, stride: int) -> None:
     """Copy each pixel's window to a row of `windows`, with a zero after it to fill a word."""
     keep_out_of_line()
-    image, position = divmod(first, g.out_height * g.out_width)
-    out_y, out_x = divmod(position, g.out_width)
+    place = _place(g, first)
     for pixel in range(count):
-        top, left = out_y * g.stride_y - g.top, out_x * g.stride_x - g.left
-        _gather_window(x, g, image, top, left, windows + pixel * stride)
-        windows[pixel * stride + g.window_height * g.window_width * g.channels] = 0
-        out_x += 1
-        if out_x == g.out_width:
-            out_x, out_y = 0, out_y + 1
-            if out_y == g.out_height:
-                out_y, image = 0, image + 1
+        top, left = place[1] * g.stride_y - g.top, place[2] * g.stride_x - g.left
+        row = word_at(windows, pixel * stride)
+        _gather_window(x, g, place[0], top, left, row)
+        row[g.window_height * g.window_width * g.channels] = 0
+        place = _next_place(g, place)
 
 
 @cpu.helper

@@ -27,9 +27,10 @@ from ...backends.cpu import (
 from ...backends.panels import (
     LINE,
     PANEL,
-    WORD,
     Blocks,
+    Strip,
     keep_out_of_line,
+    list_rows,
     multiply_strip,
     pace_for,
     packed_dtype,
@@ -37,7 +38,7 @@ from ...backends.panels import (
     task_ranges,
 )
 from ...backends.products import widened
-from ...core.dtypes import BOOL, FLOAT32, Array
+from ...core.dtypes import BOOL, FLOAT32, INT64, Array
 from ..conv2d import direct
 from ..conv2d.epilogue import Convolve, Epilogue, Steps, bind, finish
 from ..conv2d.geometry import Geometry
@@ -107,7 +108,16 @@ def prepare(plan: ConvPlan, fallback: Convolve) -> Convolve:
     stride, held = -(-plan.in_channels // LINE) * LINE | LINE, blocks.most_rows | 1
     scratch = cpu.Scratch(_POINTS * (held * (PANEL + stride) + LINE), FLOAT32)
     work = result.size * plan.depth // LANES
-    settings = blocks.tasks, work, Geometry.of(plan), blocks, held, stride, scratch
+    settings = (
+        blocks.tasks,
+        work,
+        Geometry.of(plan),
+        blocks,
+        held,
+        stride,
+        cpu.Scratch(held, INT64),
+        scratch,
+    )
     run = bind(_convolve, plan, result.dtype, settings, Slot(result.dtype), Slot(FLOAT32))
 
     def convolve(x: Array, weights: Weights, epilogue: Epilogue, out: Array) -> None:
@@ -138,6 +148,7 @@ def _convolve(
     blocks: Blocks,
     held: int,
     stride: int,
+    addresses: Buffer,
     scratch: Buffer,
     steps: Steps,
     x: Buffer,
@@ -154,24 +165,20 @@ def _convolve(
         for tile in range(tiles):
             _transform_patch(x, g, place, points + tile * stride, held * stride)
             place = _next_place(g, place)
+        list_rows(points, stride, tiles, addresses)
+        pace = pace_for(tiles)
         for f in range(first_filter, stop_filter, PANEL):
             for point in range(_POINTS):
                 panel = panels + (f * _POINTS + point * PANEL) * g.channels
-                plane, products = points + point * held * stride, sums + point * sums_plane
-                _multiply(plane, stride, tiles, panel, g.channels, g.filters - f, products)
+                row, ahead, skip = 0, panel + PANEL * g.channels, point * held * stride
+                while row < tiles:
+                    strip = Strip(
+                        addresses + row, 0, strip_height(tiles - row), 1, skip, g.channels
+                    )
+                    own = sums + (point * sums_plane + row * PANEL)
+                    ahead = multiply_strip(strip, panel, g.filters - f, own, False, ahead, pace)
+                    row += strip.rows
             _finish_tiles(sums, sums_plane, g, origin, tiles, f, bias, residual, out, steps)
-
-
-@cpu.helper
-def _multiply(
-    plane: Buffer, stride: int, tiles: int, panel: Buffer, depth: int, filters: int, sums: Buffer
-) -> None:
-    """One point's product. It prefetches the next point's panel."""
-    row, ahead, pace = 0, panel + PANEL * depth, pace_for(tiles)
-    while row < tiles:
-        rows, strip, own = strip_height(tiles - row), plane + row * stride, sums + row * PANEL
-        multiply_strip(strip, stride, rows, panel, depth, filters, own, False, ahead, pace)
-        row, ahead = row + rows, ahead + depth * pace // WORD
 
 
 @cpu.helper
