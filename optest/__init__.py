@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from optest_kernels.core.place import Place
 
     from .adapters.support import is_bfloat16_supported, is_float16_supported
+    from .emulator.host.block import emulated_cuda
     from .emulator.raw_kernel import RawKernel
     from .frontends.function import check, check_grad
     from .frontends.op_test import OpTest, skip_check_grad_ci
@@ -39,6 +40,7 @@ __all__ = [
     "check",
     "check_grad",
     "check_op",
+    "emulated_cuda",
     "is_bfloat16_supported",
     "is_float16_supported",
     "known_difference",
@@ -62,6 +64,7 @@ _MODULES = {
     "optest.adapters.support": "is_bfloat16_supported is_float16_supported",
     "optest.frontends.op_test": "OpTest skip_check_grad_ci",
     "optest.frontends.function": "check check_grad",
+    "optest.emulator.host.block": "emulated_cuda",
     "optest.emulator.raw_kernel": "RawKernel",
     "optest.frontends.operators.checking": "check_op",
     "optest.frontends.operators.selection": "variants",

@@ -72,6 +72,10 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("files", nargs="+", type=Path, metavar="FILE")
     report.add_argument("--markdown", action="store_true", help="print Markdown")
 
+    emulate = command("emulate", "build a CUDA program and run it in the emulator", loads=False)
+    emulate.usage = "optest emulate FILE.cu [more files and nvcc options] [-- ARGUMENTS]"
+    emulate.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
     replay = command("replay", "run a saved failing case again")
     replay.add_argument("file", type=Path, metavar="FILE")
     for role in "kernel", "reference":

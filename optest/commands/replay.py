@@ -1,6 +1,7 @@
 """`optest replay`: runs a saved failing case again."""
 
 import argparse
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from optest.emulator.host.block import emulated_cuda
 from optest.explain import keeping, saved_case
 from optest.explain.saved_case import SavedCase
 from optest.frontends.conclusion import RAISED_BY_KERNEL
@@ -34,6 +36,12 @@ STILL_FAILS = 1
 def run(options: argparse.Namespace) -> int:
     saved = saved_case.load(options.file)
     print(f"Saved failure: {saved.summary}")
+    was_emulated = "torch cuda_emulated" in saved.libraries
+    with emulated_cuda() if was_emulated else contextlib.nullcontext():
+        return _replay(saved, options)
+
+
+def _replay(saved: SavedCase, options: argparse.Namespace) -> int:
     try:
         saved = _in_their_libraries(saved)
         again = _operator_check(saved, options) if saved.op else _function_check(saved, options)

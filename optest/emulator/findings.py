@@ -81,6 +81,8 @@ class Scene:
         if first.parameter is None:
             space = "__constant__" if first.is_const else "__device__"
             return _in_variable(offset, space, first.name, size)
+        if first.array.dtype == "V1":  # from cudaMalloc, which knows no type
+            return f"byte {offset} of {first.name} ({size} bytes)"
         index, rest = divmod(offset, first.array.itemsize)
         names = " and ".join(dict.fromkeys(pointer.name for pointer in self.pointers))
         extent = (

@@ -42,7 +42,13 @@ def rehearse(kernel: Executable, launch: Launch, arguments: Arguments, checks: C
     """Run a launch without changing any array, and raise what it finds."""
     __tracebackhide__ = True
     require_launchable(kernel, launch)
-    outcome = worker.run(kernel, launch, arguments, checks)
+    return without_finding(worker.run(kernel, launch, arguments, checks), kernel, launch, checks)
+
+
+def without_finding(
+    outcome: Outcome, kernel: Executable, launch: Launch, checks: Checks
+) -> Outcome:
+    __tracebackhide__ = True
     if outcome.report:
         outcome.deliver()  # what it printed
         scene = findings.Scene(outcome.report, outcome.buffers, kernel, launch, checks)

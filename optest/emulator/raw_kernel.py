@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from optest import ledger
 from optest_kernels.core import registry
 from optest_kernels.core.cuda_launch import Extent, Launch, LaunchingPlace
 from optest_kernels.core.cuda_program import Program
 from optest_kernels.core.errors import UnsupportedError
 
 from . import tensors
-from .findings import Finding
 from .function import EmulatedFunction, user_function
+from .host.device import recorded_launch
 from .place import EMULATED
 
 _FILENAME = "source.cu"  # what messages call the code
@@ -82,13 +81,8 @@ class RawKernel:
             self._emulated = user_function(self._program, self._check_races, self._timeout)
         arrays = [tensors.as_array(value) if tensors.is_tensor(value) else value for value in args]
         arguments = self._emulated.signature.bind(arrays, EMULATED.is_array, convert=False)
-        loosened = () if self._check_races else ("check_races=False",)
-        try:
+        with recorded_launch(() if self._check_races else ("check_races=False",)):
             self._emulated(launch, arguments)
-        except Finding:
-            ledger.record(ledger.Record(EMULATED.name, passed=False, loosened=loosened))
-            raise
-        ledger.record(ledger.Record(EMULATED.name, loosened=loosened))
 
     def _run_on_gpu(  # pragma: needs a device
         self, gpu: LaunchingPlace, arrays: Sequence[Any], launch: Launch, args: Sequence[Any]

@@ -68,9 +68,11 @@ class Toolchain:
         """Where the headers lie that are not the user's own."""
         return (Path(__file__).parent, *self.cuda_includes, Path("/usr/include"))
 
-    def compile(self, arguments: Sequence[str | Path], folder: Path) -> None:
+    def compile(
+        self, arguments: Sequence[str | Path], folder: Path, compiler: Path | None = None
+    ) -> None:
         done = subprocess.run(
-            [self.compiler, *arguments],
+            [compiler or self.compiler, *arguments],
             cwd=folder,
             env={**os.environ, "LC_ALL": "C"},
             capture_output=True,

@@ -1,6 +1,7 @@
 """The pytest plugin. It imports only pytest until a test of ours is collected."""
 
 import argparse
+import contextlib
 import functools
 import sys
 from collections.abc import Generator
@@ -39,6 +40,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--optest-huge", action="store_true", help="also run the cases past 2**31 elements")
     add("--optest-isolate", action="store_true", help="run every kernel in a child process")
     add("--optest-vary", action="store_true", help="also try other shapes, scalars and indices")
+    add("--optest-emulate", action="store_true", help="give torch and Triton an emulated GPU")
     # `optest verify` passes these, so that parallel workers get them too.
     add("--optest-verify", action="store_true", help=argparse.SUPPRESS)
     add("--optest-op", action="append", default=[], help=argparse.SUPPRESS)
@@ -52,6 +54,20 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         from .report_file import ReportFile
 
         ReportFile.claim(early_config, options)
+    if options.optest_emulate:  # here, since a conftest.py may ask for a GPU as it is imported
+        _emulate_cuda(early_config)
+
+
+def _emulate_cuda(config: pytest.Config) -> None:
+    from optest.emulator.host.block import emulated_cuda
+    from optest_kernels.core.errors import UnsupportedError
+
+    stack = contextlib.ExitStack()
+    config.add_cleanup(stack.close)
+    try:
+        stack.enter_context(emulated_cuda())
+    except (ImportError, UnsupportedError) as error:
+        raise pytest.UsageError(f"--optest-emulate: {error}") from None
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -126,7 +142,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
 
 def _rerun_command(item: pytest.Item) -> list[str]:
     option = item.config.option
-    names = ("huge", "isolate", "vary", "paddle", "paddle-emulate")
+    names = ("huge", "isolate", "vary", "emulate", "paddle", "paddle-emulate")
     switches = [name for name in names if item.config.getoption(f"--optest-{name}")]
     flags = [f"--optest-seed={option.optest_seed}", *(f"--optest-{name}" for name in switches)]
     if option.optest_verify and (mark := item.get_closest_marker("optest")):

@@ -16,6 +16,8 @@ from .torch_references import reference_mode
 class TorchDevice(Library):
     def __init__(self, device: Any, *, requires_grad: bool) -> None:
         self.name, self.device, self.requires_grad = device.type, device, requires_grad
+        if self.name == "cuda" and _memory_kind(device) == "cpu":
+            self.name = "cuda_emulated"  # inside emulated_cuda(), where the memory is the CPU's
 
     def detached(self) -> Library:
         return TorchDevice(self.device, requires_grad=False)
@@ -80,9 +82,13 @@ class TorchDevice(Library):
         return tensor.requires_grad_(self.requires_grad and tensor.is_floating_point())
 
 
+def _memory_kind(device: Any) -> str:
+    return str(torch.empty(0, device=device).untyped_storage().device.type)
+
+
 def of(tensor: Array) -> TorchDevice:
     return TorchDevice(tensor.device, requires_grad=tensor.requires_grad)
 
 
 def named(kind: str) -> TorchDevice:
-    return TorchDevice(torch.device(kind), requires_grad=False)
+    return TorchDevice(torch.device(kind.removesuffix("_emulated")), requires_grad=False)

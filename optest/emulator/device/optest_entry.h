@@ -7,7 +7,8 @@ extern "C" const char optest_parameters[];
 
 namespace optest {
 
-template <class... Parameter> constexpr unsigned offset_of(unsigned position) {
+template <class... Parameter>
+constexpr unsigned offset_of(unsigned position) {
   constexpr unsigned sizes[] = {sizeof(Parameter)..., 0};
   unsigned offset = 0;
   for (unsigned i = 0; i < position; ++i)
@@ -15,7 +16,8 @@ template <class... Parameter> constexpr unsigned offset_of(unsigned position) {
   return offset;
 }
 
-template <class T, unsigned Offset> const T& parameter() {
+template <class T, unsigned Offset>
+const T& parameter() {
   return *reinterpret_cast<const T*>(optest_parameters + Offset);
 }
 
@@ -27,9 +29,11 @@ void call(void (*)(Parameter...), std::index_sequence<Position...>) {
 template <class... Parameter>
 std::index_sequence_for<Parameter...> positions(void (*)(Parameter...));
 
-template <class Codes> struct Instance;  // its one specialisation names the `kernel`
+template <class Codes>
+struct Instance;  // its one specialisation names the `kernel`
 
-template <int ThreadBound, class Codes> __attribute__((flatten, used)) void entry() {
+template <int ThreadBound, class Codes>
+__attribute__((flatten, used)) void entry() {
   constexpr auto kernel = Instance<Codes>::kernel;
   call<kernel>(kernel, decltype(positions(kernel)){});
 }
@@ -45,9 +49,10 @@ template <int ThreadBound, class Codes> __attribute__((flatten, used)) void entr
       OPTEST_BOUND_IF(128, __VA_ARGS__) | OPTEST_BOUND_IF(256, __VA_ARGS__) | \
       OPTEST_BOUND_IF(512, __VA_ARGS__)
 
-#define OPTEST_ENTRY(...)                                              \
-  using OptestCodes = decltype(optest_signature::of(&__VA_ARGS__));    \
-  template <> struct optest::Instance<OptestCodes> {                   \
-    static constexpr auto kernel = &__VA_ARGS__;                       \
-  };                                                                   \
+#define OPTEST_ENTRY(...)                                           \
+  using OptestCodes = decltype(optest_signature::of(&__VA_ARGS__)); \
+  template <>                                                       \
+  struct optest::Instance<OptestCodes> {                            \
+    static constexpr auto kernel = &__VA_ARGS__;                    \
+  };                                                                \
   template void optest::entry<OPTEST_BOUND(__VA_ARGS__), OptestCodes>();

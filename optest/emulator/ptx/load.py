@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -43,10 +44,19 @@ class LoadedModule:
         self._foreign = (*foreign, *toolchain.toolchain().foreign_folders)
         self._module = module = parse_module(ptx)
         stored = [each for each in module.variables.values() if each.space != "shared"]
+        # A variable that nothing refers to is not sent with each launch. Headers declare hundreds.
+        stored = [each for each in stored if ptx.count(each.name) > 1]
         self._addresses = {each.name: slot_address(slot) for slot, each in enumerate(stored)}
         self._addresses |= {name: _FIRST_FUNCTION + i for i, name in enumerate(module.functions)}
-        self.variables = {each.name: self._allocate(each) for each in stored}
+        self._variables = {each.name: self._allocate(each) for each in stored}
+        self._memory = tuple(self._variables.values())
         self._kernels: dict[str, Executable] = {}
+
+    def variable(self, symbol: str) -> np.ndarray[Any, Any]:
+        """The bytes of a `__device__` or `__constant__` variable, used by a kernel or not."""
+        if symbol not in self._variables:
+            self._variables[symbol] = self._allocate(self._module.variables[symbol])
+        return self._variables[symbol].array
 
     def parameter_sizes(self, symbol: str) -> list[int]:
         return [parameter.size for parameter in self._module.functions[symbol].parameters]
@@ -77,7 +87,7 @@ class LoadedModule:
             frames=lambda site: self._frames(facts["sites"][site]),
             thread_bound=math.prod(most_threads) if most_threads else None,
             static_shared_bytes=facts["static_shared_bytes"],
-            memory=tuple(self.variables.values()),
+            memory=self._memory,
         )
 
     def _build(self, symbol: str, folder: Path) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 NAME = r"[A-Za-z_$%][\w$]*"
 
+_INLINE = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 _COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _SECTION = re.compile(r"^\s*\.section\s[^{]*\{[^}]*\}", re.MULTILINE)
 _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"([^"]*)".*', re.MULTILINE)
@@ -101,7 +102,7 @@ class Function:
 @dataclass(frozen=True)
 class Module:
     files: dict[int, str]
-    variables: dict[str, Declaration]  # only those that something refers to
+    variables: dict[str, Declaration]
     functions: dict[str, Function]  # only those with a body
 
 
@@ -111,10 +112,13 @@ def type_bits(name: str) -> int:
 
 
 def parse_module(ptx: str) -> Module:
-    text = _SECTION.sub("", _COMMENT.sub(lambda match: match[1] or "", ptx))
+    # LLVM counts the lines of inline PTX as if each were a line of the source. Triton's are not.
+    text = _INLINE.sub(lambda inline: re.sub(r"\.loc\s.*", "", inline[0]), ptx)
+    text = _SECTION.sub("", _COMMENT.sub(lambda match: match[1] or "", text))
     files = {int(number): path for number, path in _FILE.findall(text)}
     text = _HEADING.sub("", _FILE.sub("", text))
-    variables, functions, position = {}, {}, 0
+    variables: dict[str, Declaration] = {}
+    functions, position = {}, 0
     while statement := _TOP_LEVEL.match(text, position):
         head, position = statement[1], statement.end()
         function = _FUNCTION.search(head)
@@ -127,9 +131,7 @@ def parse_module(ptx: str) -> Module:
             )
             position = end + 1
         elif not function:
-            for variable in _declarations(head, statement[2].strip("=;")):
-                if text.count(variable.name) > 1:
-                    variables[variable.name] = variable
+            variables |= {each.name: each for each in _declarations(head, statement[2].strip("=;"))}
     return Module(files, variables, functions)
 
 

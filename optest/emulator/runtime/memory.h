@@ -103,7 +103,8 @@ class Memory {
     return found;
   }
 
-  template <class T> static bool inside(const T& object, uintptr_t address) {
+  template <class T>
+  static bool inside(const T& object, uintptr_t address) {
     return address - uintptr_t(&object) < sizeof object;
   }
 

@@ -22,12 +22,21 @@ typedef double f64;
 #ifndef __cplusplus
 // A PTX register holds bits, to which each instruction gives a type.
 typedef union {
-  u8 u8; u16 u16; u32 u32; u64 u64;
-  s8 s8; s16 s16; s32 s32; s64 s64;
-  f32 f32; f64 f64;
+  u8 u8;
+  u16 u16;
+  u32 u32;
+  u64 u64;
+  s8 s8;
+  s16 s16;
+  s32 s32;
+  s64 s64;
+  f32 f32;
+  f64 f64;
 } Register;
 
-extern struct { u32 x, y, z; } threadIdx, blockIdx, blockDim, gridDim;
+extern struct {
+  u32 x, y, z;
+} threadIdx, blockIdx, blockDim, gridDim;
 extern u32 current_thread;
 extern char optest_parameters[];
 #endif
@@ -100,7 +109,10 @@ u32 ptx_lookup(u32 a, u32 b, u32 c, u32 table);
 // Tensor cores. A fragment is one lane's registers of a matrix; B is held transposed, n by k.
 typedef struct {
   int format, rows, columns, is_accumulator;
-  union { u32 words[8]; u64 pairs[4]; };
+  union {
+    u32 words[8];
+    u64 pairs[4];
+  };
 } Fragment;
 void ptx_multiply(Fragment d_a_b_c[4], int finish, u32 site);
 void ptx_move_fragment(Fragment*, int use, u64 address, u32 stride, int transposed, u32 site);

@@ -54,7 +54,8 @@ struct AsyncCopies {
 
 inline AsyncCopies async_copies[MAX_THREADS];
 
-template <class T> T next_printf_argument(u64& arguments, u32 site) {
+template <class T>
+T next_printf_argument(u64& arguments, u32 site) {
   arguments = (arguments + sizeof(T) - 1) / sizeof(T) * sizeof(T) + sizeof(T);
   return *static_cast<T*>(ptx_access(arguments - sizeof(T), sizeof(T), READ, site));
 }
@@ -192,7 +193,8 @@ int ptx_printf(u64 format, u64 arguments, u32 site) {
   const std::string text = device_string(format, site);
   int count = 0;
   for (size_t at = 0; at < text.size(); ++at) {
-    const size_t end = text[at] == '%' ? text.find_first_not_of("-+ #.*0123456789hlzjt", at + 1) : at;
+    const size_t end =
+        text[at] == '%' ? text.find_first_not_of("-+ #.*0123456789hlzjt", at + 1) : at;
     if (end == at || end == text.npos || !strchr("diouxXcpsaAeEfFgG", text[end])) {
       putchar(text[at]);
       at += end == at + 1 && text[end] == '%';
@@ -202,7 +204,8 @@ int ptx_printf(u64 format, u64 arguments, u32 site) {
     for (size_t star; (star = field.find('*')) != field.npos; ++count)
       field.replace(star, 1, std::to_string(next_printf_argument<s32>(arguments, site)));
     if (text[end] == 's')
-      printf(field.c_str(), device_string(next_printf_argument<u64>(arguments, site), site).c_str());
+      printf(field.c_str(),
+             device_string(next_printf_argument<u64>(arguments, site), site).c_str());
     else if (strchr("aAeEfFgG", text[end]))
       printf(field.c_str(), next_printf_argument<f64>(arguments, site));
     else if (field.find_first_of("lzjtp") != field.npos)

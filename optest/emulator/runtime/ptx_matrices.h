@@ -13,7 +13,8 @@ constexpr u32 ROW_ALIGNMENT = 16;       // bytes, for the rows that wmma and ldm
 // across. Four lanes share a row of a tile, and each holds a run of it: a register's worth of
 // A or B, or two elements of an accumulator. The PTX manual leaves wmma's layout open, and this is
 // mma's. Calls `visit(element of the fragment, row, column)`.
-template <class Visit> void each_element(const Fragment& matrix, int lane, Visit visit) {
+template <class Visit>
+void each_element(const Fragment& matrix, int lane, Visit visit) {
   const int run = matrix.is_accumulator ? 2 : std::max(32 / ELEMENT_BITS[matrix.format], 1);
   int element = 0;
   for (int column = lane % LANES_PER_ROW * run; column < matrix.columns;
@@ -69,7 +70,8 @@ inline u64 dot(const f64* a, const f64* b, int length, f64 sum, int input, int o
 
 // Calls `visit` as each lane in turn. The instruction waits for the warp and ends for all of it
 // at once, so it orders memory as a __syncwarp on either side would.
-template <class Visit> void access_as_warp(Visit visit) {
+template <class Visit>
+void access_as_warp(Visit visit) {
   const unsigned first = current_thread / WARP_SIZE * WARP_SIZE;
   ordering.sync_warp(first, ALL_LANES);
   for (int lane = 0; lane < WARP_SIZE; ++lane) current_thread = first + lane, visit(lane);
@@ -103,10 +105,10 @@ void ptx_multiply(Fragment d_a_b_c[4], int finish, u32 site) {
     for (int lane = 0; lane < WARP_SIZE; ++lane) {
       Fragment &d = lanes[lane]->fragments[D], &a = lanes[lane]->fragments[A];
       each_element(d, lane, [&](int element, int row, int column) {
-        set_element(d, element,
-                    dot(&values[A][row * a.columns], &values[B][column * a.columns], a.columns,
-                        values[C][row * d.columns + column], a.format, d.format,
-                        lanes[lane]->finish));
+        set_element(
+            d, element,
+            dot(&values[A][row * a.columns], &values[B][column * a.columns], a.columns,
+                values[C][row * d.columns + column], a.format, d.format, lanes[lane]->finish));
       });
     }
   });

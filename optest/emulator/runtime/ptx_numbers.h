@@ -21,11 +21,12 @@ struct FloatFormat {
 };
 
 // In the order of Format. Nothing is encoded to F64, as doubles need no help.
-constexpr FloatFormat FLOAT_FORMATS[] = {
-    {5, 10, 0, true}, {8, 7, 0, true},  {8, 10, 13, true}, {8, 23, 0, true},
-    {11, 52, 0, true}, {4, 3, 0, false}, {5, 2, 0, true}};
+constexpr FloatFormat FLOAT_FORMATS[] = {{5, 10, 0, true}, {8, 7, 0, true},   {8, 10, 13, true},
+                                         {8, 23, 0, true}, {11, 52, 0, true}, {4, 3, 0, false},
+                                         {5, 2, 0, true}};
 
-template <class To, class From> To same_bits(From from) {
+template <class To, class From>
+To same_bits(From from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   memcpy(&to, &from, sizeof to);
@@ -50,7 +51,8 @@ inline f64 round_from_nearest(f64 nearest, long double remainder, int rounding) 
   return remainder != 0 && moves ? nextafter(nearest, f64(remainder * INFINITY)) : nearest;
 }
 
-template <class Real> Real finished(Real value, int finish) {
+template <class Real>
+Real finished(Real value, int finish) {
   if (finish & SAT) return value > 0 ? std::min<Real>(value, 1) : 0;
   return finish & RELU && value <= 0 ? 0 : value;
 }
@@ -78,11 +80,11 @@ f64 ptx_decode(u32 bits, int format) {
   const FloatFormat& f = FLOAT_FORMATS[format];
   bits >>= f.unused_bits;
   const u32 code = bits & f.nan(), binades = std::max(code >> f.fraction_bits, 1u) - 1;
-  const f64 magnitude =
-      code <= f.largest() ? (code - (binades << f.fraction_bits)) *
-                                power_of_two(binades + f.least_exponent() - f.fraction_bits)
-      : f.has_infinity && code == f.largest() + 1 ? INFINITY
-                                                  : NAN;
+  const f64 magnitude = code <= f.largest()
+                            ? (code - (binades << f.fraction_bits)) *
+                                  power_of_two(binades + f.least_exponent() - f.fraction_bits)
+                        : f.has_infinity && code == f.largest() + 1 ? INFINITY
+                                                                    : NAN;
   return bits & f.sign() ? -magnitude : magnitude;
 }
 

@@ -11,14 +11,16 @@ using optest::Collective;
 
 constexpr unsigned ALL_LANES = ~0u;
 
-template <class Visit> void each_lane(unsigned lanes, Visit visit) {
+template <class Visit>
+void each_lane(unsigned lanes, Visit visit) {
   for (; lanes; lanes &= lanes - 1) visit(unsigned(__builtin_ctz(lanes)));
 }
 
 class Scheduler {
  public:
   // A step that the lanes in `group` take as one, given what each of them brought.
-  template <class Lane> using Step = void (*)(Lane* const* lanes, unsigned group, int tag);
+  template <class Lane>
+  using Step = void (*)(Lane* const* lanes, unsigned group, int tag);
 
   void start_launch(void (*kernel)()) {
     kernel_ = kernel;
@@ -68,7 +70,8 @@ class Scheduler {
   }
 
   // A step for which all 32 lanes must come to the same site, which is its tag.
-  template <class Lane> void whole_warp(Lane& own, uintptr_t site, Step<Lane> step) {
+  template <class Lane>
+  void whole_warp(Lane& own, uintptr_t site, Step<Lane> step) {
     threads_[current_thread].needs_whole_warp = true;
     together(ALL_LANES, own, step, site, site);
     threads_[current_thread].needs_whole_warp = false;

@@ -70,7 +70,8 @@ Library load(const std::string& path) {
   return {map->l_addr, uintptr_t(map->l_ld), uintptr_t(shared), 0};
 }
 
-template <class T> std::vector<T> receive_all(size_t count) {
+template <class T>
+std::vector<T> receive_all(size_t count) {
   std::vector<T> items(count);
   receive(items.data(), count * sizeof(T));
   return items;

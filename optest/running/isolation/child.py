@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from optest.emulator.host import block
 from optest.model.case import Function
 from optest.model.trees import as_tuple
 
@@ -43,6 +44,7 @@ class TorchModes:
     grad: bool
     inference: bool
     autocasts: dict[str, Any]  # the dtype, by kind of device
+    emulates_cuda: bool
 
     @classmethod
     def current(cls) -> "TorchModes | None":
@@ -50,13 +52,17 @@ class TorchModes:
             return None
         kinds = [kind for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)]
         autocasts = {kind: torch.get_autocast_dtype(kind) for kind in kinds}
-        return cls(torch.is_grad_enabled(), torch.is_inference_mode_enabled(), autocasts)
+        return cls(
+            torch.is_grad_enabled(), torch.is_inference_mode_enabled(), autocasts, block.is_open()
+        )
 
     def entered(self) -> AbstractContextManager[Any]:
         stack = contextlib.ExitStack()
         if (torch := sys.modules.get("torch")) is not None:
             stack.enter_context(torch.inference_mode(self.inference))
             stack.enter_context(torch.set_grad_enabled(self.grad))
+            if self.emulates_cuda:
+                stack.enter_context(block.emulated_cuda())
             for kind, dtype in self.autocasts.items():
                 stack.enter_context(torch.autocast(kind, dtype))
         return stack

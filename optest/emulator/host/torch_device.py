@@ -1,0 +1,202 @@
+"""torch's CUDA device, played by CPU tensors.
+
+A tensor is on the device if its storage is in a set kept here. A torch function mode sees every
+call: it sends a call for "cuda" to the CPU, and adds the results to the set, as it does those of
+any call with an argument on the device. torch's own Python code is told the truth, so that it
+takes no path that needs a real GPU.
+"""
+
+import contextlib
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from types import FrameType, SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.utils._device import _device_constructors
+from torch.utils._pytree import tree_leaves
+
+from ..executable import SHARED_LIMIT
+from . import device
+
+CUDA = torch.device("cuda", 0)
+
+_T = torch.Tensor
+_PROPERTIES = {  # what each says of a tensor on the device
+    _T.device.__get__: CUDA,
+    _T.is_cuda.__get__: True,
+    _T.is_cpu.__get__: False,
+    _T.get_device: 0,
+}
+_ONLY_NAME_DEVICES = (torch.device, torch._C._nn._parse_to)
+_MOVES = (_T.to, _T.type_as, torch.as_tensor, torch.asarray)  # they copy only if they must
+_UNINITIALIZED = (
+    torch.empty,
+    torch.empty_like,
+    torch.empty_strided,
+    _T.new_empty,
+    _T.new_empty_strided,
+)
+
+
+class EmulatedDevice(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self._storages: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._in_backward = False
+
+    def holds(self, tensor: Any) -> bool:
+        # The autograd engine makes tensors in C++, where no mode sees them.
+        return self._in_backward or _storage(tensor) in self._storages
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = _with_default_device(function, kwargs or {})
+        if function in _PROPERTIES and self.holds(args[0]) and not _is_torch(sys._getframe(1)):
+            return _PROPERTIES[function]
+        if function in _ONLY_NAME_DEVICES:
+            return function(*args, **kwargs)
+        if function in (_T.cuda, _T.cpu):
+            where = CUDA if function is _T.cuda else "cpu"
+            layout = kwargs.get("memory_format", torch.preserve_format)
+            function, args, kwargs = _T.to, (args[0], where), {"memory_format": layout}
+        to_device, args, kwargs = self._destination(function, args, kwargs)
+        result = function(*args, **kwargs)
+        given = _tensors((args, kwargs))
+        if function in _MOVES and to_device not in (None, self.holds(result)):
+            result = result.clone()
+        if to_device or (to_device is None and any(map(self.holds, given))):
+            known = {_storage(tensor) for tensor in given}  # an update in place moves nothing
+            self._storages.update({_storage(each) for each in _tensors(result)} - known - {None})
+            if function in _UNINITIALIZED and (storage := _storage(result)) is not None:
+                storage.fill_(1 if result.dtype == torch.bool else device.POISON)
+        return result
+
+    def _destination(self, function: Any, args: Any, kwargs: Any) -> tuple[bool | None, Any, Any]:
+        """Whether the call asks for the device, if it names a place, and the call to make."""
+        named = kwargs.get("device")
+        if _is_cuda(named):
+            return True, args, kwargs | {"device": "cpu"}
+        if function in (_T.to, _T.type_as) and len(args) > 1:
+            if isinstance(args[1], _T):
+                return self.holds(args[1]), args, kwargs
+            if _is_cuda(args[1]):
+                return True, (args[0], "cpu", *args[2:]), kwargs
+            named = args[1] if isinstance(args[1], str | torch.device) else named
+        return (None if named is None else False), args, kwargs
+
+    def in_this_thread(self) -> contextlib.AbstractContextManager[Any]:
+        """torch keeps a stack of modes for each thread, and this one must be on it only once."""
+        return contextlib.nullcontext() if self in _get_current_function_mode_stack() else self
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        patches = [
+            *(_for_users(name, stand_in) for name, stand_in in _CUDA_FUNCTIONS.items()),
+            mock.patch.object(torch.autograd, "_engine_run_backward", self._backward()),
+            mock.patch.object(torch.cuda, "Stream", _Stream),
+            mock.patch.object(torch.cuda, "device", _DeviceGuard),
+        ]
+        with contextlib.ExitStack() as stack:
+            for patch in patches:
+                stack.enter_context(patch)
+            yield
+
+    def _backward(self) -> Callable[..., Any]:
+        """A mode is off while it handles a call, and so would be off in every custom backward."""
+        run = torch.autograd._engine_run_backward
+
+        def run_backward(outputs: Any, *args: Any, **kwargs: Any) -> Any:
+            on_device = any(map(self.holds, _tensors(outputs)))
+            with self.in_this_thread(), mock.patch.object(self, "_in_backward", on_device):
+                return run(outputs, *args, **kwargs)
+
+        return run_backward
+
+
+def _with_default_device(function: Any, kwargs: Any) -> Any:
+    """torch would apply its default device after every other mode, which is too late."""
+    default = torch.utils._device.CURRENT_DEVICE
+    if default and kwargs.get("device") is None and function in _device_constructors():
+        return kwargs | {"device": default}
+    return kwargs
+
+
+def _storage(tensor: Any) -> Any:
+    with torch._C.DisableTorchFunction(), contextlib.suppress(RuntimeError):
+        return tensor.untyped_storage()
+    return None  # a sparse tensor has none, and never counts as on the device
+
+
+def _tensors(tree: Any) -> list[Any]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, _T)]
+
+
+def _is_cuda(name: object) -> bool:
+    """A bare number is a GPU's too."""
+    return type(name) is int or (isinstance(name, str | torch.device) and "cuda" in str(name))
+
+
+def _is_torch(caller: FrameType) -> bool:
+    """Whether the caller is torch's machinery. Its layers behave as users' code does."""
+    module = f"{caller.f_globals.get('__name__')}."
+    return module.startswith("torch.") and not module.startswith("torch.nn.")
+
+
+def _for_users(name: str, stand_in: Callable[..., Any]) -> Any:
+    real = getattr(torch.cuda, name)
+
+    def choose(*args: Any, **kwargs: Any) -> Any:
+        return (real if _is_torch(sys._getframe(1)) else stand_in)(*args, **kwargs)
+
+    return mock.patch.object(torch.cuda, name, choose)
+
+
+class _Stream(torch.cpu.Stream):  # type: ignore[misc]
+    """Launches run at once, so no stream ever has anything to wait for."""
+
+    cuda_stream = 0
+
+    def synchronize(self) -> None:
+        pass
+
+
+class _DeviceGuard(contextlib.nullcontext[None]):
+    def __init__(self, device: object) -> None:
+        super().__init__()
+
+
+def _returning(value: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: value
+
+
+_CUDA_FUNCTIONS = {
+    "is_available": _returning(True),
+    "is_bf16_supported": _returning(True),
+    "device_count": _returning(1),
+    "current_device": _returning(0),
+    "set_device": _returning(None),
+    "synchronize": _returning(None),
+    "get_device_name": _returning(device.NAME),
+    "get_device_capability": _returning(device.CAPABILITY),
+    "get_device_properties": _returning(
+        SimpleNamespace(
+            name=device.NAME,
+            major=device.CAPABILITY[0],
+            minor=device.CAPABILITY[1],
+            multi_processor_count=device.MULTIPROCESSORS,
+            total_memory=device.MEMORY_BYTES,
+            warp_size=device.WARP_SIZE,
+            max_threads_per_multi_processor=device.THREADS_PER_MULTIPROCESSOR,
+            regs_per_multiprocessor=device.REGISTERS,
+            shared_memory_per_block_optin=SHARED_LIMIT,
+        )
+    ),
+    "current_stream": _returning(_Stream()),
+    "default_stream": _returning(_Stream()),
+    "stream": _returning(contextlib.nullcontext()),
+}

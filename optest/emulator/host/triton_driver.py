@@ -1,0 +1,182 @@
+"""A driver for Triton. Triton compiles for sm_80 as it always does, and the PTX runs here."""
+
+import contextlib
+import copy
+import functools
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import ml_dtypes
+import numpy as np
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.cache import get_cache_manager
+from triton.runtime.errors import OutOfResources, PTXASError
+
+from optest_kernels.core.cuda_launch import MAX_THREADS, Launch
+from optest_kernels.core.errors import UnsupportedError
+
+from .. import launching, tensors, worker
+from ..executable import SHARED_LIMIT, Arguments, Executable, Pointer
+from ..ptx.load import LoadedModule
+from ..worker import Checks, Outcome, Races
+from . import device
+from .torch_device import CUDA
+from .tuning import Tuning
+
+_DEVICE_KEY = -1  # Triton keeps compiled kernels by device, and no real one has this number
+_LONGEST_FILE_NAME = 150  # of a kernel in Triton's cache
+_FLOATS = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16, "fp32": np.float32, "fp64": np.float64}
+_REGISTERS_PER_THREAD = 32  # the most that leaves a multiprocessor full; they are not counted
+_UNUSABLE = (OutOfResources, CompileTimeAssertionFailure, PTXASError)  # as the autotuner skips
+
+
+@contextlib.contextmanager
+def installed(tuning: Tuning) -> Iterator[None]:
+    run = Autotuner.run
+
+    def run_chosen(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        """Timings here would mean nothing, so `tuning` says which configuration runs."""
+        __tracebackhide__ = True
+        tuner = copy.copy(original := tuner)
+        tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+        configurations = tuner.prune_configs(kwargs) if tuner.configs[1:] else tuner.configs
+        for configuration in tuning.in_order(configurations):
+            tuner.configs, original.best_config = [configuration], configuration
+            tuning.chosen[tuner.base_fn.__name__] = str(configuration)
+            try:
+                return run(tuner, *args, **kwargs)
+            except _UNUSABLE as error:
+                refusal = error
+        raise refusal
+
+    with (
+        mock.patch.object(triton.runtime.driver, "_active", _Driver()),
+        mock.patch.object(Autotuner, "run", run_chosen),
+    ):
+        yield
+
+
+class _Launcher:
+    def __init__(self, source: Any, metadata: Any) -> None:
+        self._signature, self._metadata = source.signature, metadata
+        self._module = _module(metadata.hash, source.name)
+
+    def __call__(self, *call: Any) -> None:
+        """`call` is the grid, six things of the real driver's, and then the kernel's arguments."""
+        __tracebackhide__ = True
+        grid, values, name = call[:3], call[9:], self._metadata.name
+        if 0 in grid:
+            return
+        threads = self._metadata.num_warps * device.WARP_SIZE
+        launch = Launch.of(name, grid, threads, self._metadata.shared, SHARED_LIMIT)
+        with device.recorded_launch():
+            _run(self._module.kernel(name, name), launch, self._pack(values)).deliver()
+
+    def _pack(self, given: tuple[Any, ...]) -> Arguments:
+        if self._metadata.global_scratch_size:
+            raise UnsupportedError("the CUDA emulator does not support Triton's global scratch")
+        sizes = self._module.parameter_sizes(self._metadata.name)
+        values = [bytes(size) for size in sizes]  # those left over are Triton's scratch pointers
+        pointers = []
+        passed = (
+            parameter
+            for (name, kind), value in zip(self._signature.items(), given, strict=True)
+            for parameter in _parameters(name, kind, value)
+        )
+        for position, (name, kind, value) in enumerate(passed):
+            if kind.startswith("*") and hasattr(value, "data_ptr"):
+                # triton.reinterpret wraps a tensor.
+                array = tensors.span(value if tensors.is_tensor(value) else value.base)
+                pointers.append(Pointer(name, array, kind.startswith("*k"), position))
+                values[position] = struct.pack("=Q", array.ctypes.data)
+            elif kind in _FLOATS:
+                with np.errstate(over="ignore"):
+                    values[position] = np.array(value, _FLOATS[kind]).tobytes()
+            else:
+                values[position] = struct.pack("=Q", int(value or 0) % 2**64)[: sizes[position]]
+        return Arguments(values, pointers)
+
+
+def _parameters(name: str, kind: Any, value: Any) -> Iterator[tuple[str, str, Any]]:
+    """The parameters of the PTX that one argument turns into."""
+    if isinstance(kind, tuple):
+        for index, part in enumerate(zip(kind, value, strict=True)):
+            yield from _parameters(f"{name}[{index}]", *part)
+    elif kind.startswith("tensordesc"):
+        base, *numbers = triton.backends.driver.decompose_descriptor(value)
+        yield from [(name, "*", base), *((name, "int", number) for number in numbers)]
+    elif kind != "constexpr":
+        yield name, kind, value
+
+
+@functools.cache
+def _module(key: str, name: str) -> LoadedModule:
+    path = get_cache_manager(key).get_file(f"{name[:_LONGEST_FILE_NAME]}.ptx")
+    return LoadedModule(Path(path).read_text("utf-8"), {}, [Path(triton.__file__).parent])
+
+
+def _run(kernel: Executable, launch: Launch, arguments: Arguments) -> Outcome:
+    """Triton manages shared memory itself, and divides in lanes that a mask has turned off.
+
+    It also lets spare threads load copies of a small block and then drop them, which looks like
+    a race with the thread that stores there. So a race within a program counts only if it has an
+    effect: running the threads in the opposite order must change the result.
+    """
+    __tracebackhide__ = True
+    checks = Checks(launching.default_timeout(), Races.IN_GLOBAL_MEMORY, division=False)
+    outcome = worker.run(kernel, launch, arguments, checks)
+    report = outcome.report or {}
+    if report.get("kind") == "race" and report["other_block"] == report["block"]:
+        tolerant = checks._replace(races=Races.BETWEEN_BLOCKS)
+        forwards, backwards = (
+            launching.rehearse(kernel, launch, arguments, tolerant._replace(reverse_threads=order))
+            for order in (False, True)
+        )
+        if forwards.contents == backwards.contents:
+            return forwards
+    return launching.without_finding(outcome, kernel, launch, checks)
+
+
+def _refuse_timing(*args: Any, **kwargs: Any) -> Any:
+    raise UnsupportedError("an emulated kernel cannot be timed")
+
+
+class _Driver:
+    """What Triton asks of a driver."""
+
+    launcher_cls = _Launcher
+    utils = SimpleNamespace(
+        get_device_properties=lambda index: {
+            "max_shared_mem": SHARED_LIMIT,
+            "max_num_regs": device.REGISTERS,
+            "multiprocessor_count": device.MULTIPROCESSORS,
+            "warpSize": device.WARP_SIZE,
+        },
+        # With no module to unload, a kernel needs no driver when it is collected after the block.
+        load_binary=lambda *args: (None, None, _REGISTERS_PER_THREAD, 0, MAX_THREADS),
+    )
+    get_benchmarker = get_empty_cache_for_benchmark = _refuse_timing
+
+    def get_current_target(self) -> Any:
+        major, minor = device.CAPABILITY
+        return GPUTarget("cuda", 10 * major + minor, device.WARP_SIZE)
+
+    def get_current_device(self) -> int:
+        return _DEVICE_KEY
+
+    def get_current_stream(self, index: int) -> int:
+        return 0
+
+    def get_active_torch_device(self) -> Any:
+        return CUDA
+
+    def get_device_interface(self) -> Any:
+        return torch.cuda

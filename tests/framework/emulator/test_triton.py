@@ -1,0 +1,159 @@
+"""torch's CUDA device and Triton's kernels, inside emulated_cuda()."""
+
+import pytest
+
+import optest
+from optest import ledger
+from optest.emulator.findings import Finding
+
+torch = pytest.importorskip("torch")
+triton = pytest.importorskip("triton")
+tl = pytest.importorskip("triton.language")
+libdevice = pytest.importorskip("triton.language.extra.libdevice")
+
+
+@pytest.fixture(autouse=True)
+def gpu(emulator):
+    with optest.emulated_cuda() as gpu:
+        yield gpu
+
+
+@triton.jit(do_not_specialize=["x", "y", "n"])  # so that one compilation serves every probe
+def softplus_kernel(x, y, n, MASKED: tl.constexpr):
+    i = tl.program_id(0) * 32 + tl.arange(0, 32)
+    value = tl.load(x + i, mask=i < n).to(tl.float32)
+    result = tl.maximum(value, 0, tl.PropagateNan.ALL) + libdevice.log1p(tl.exp(-tl.abs(value)))
+    tl.store(y + i, result, mask=i < n if MASKED else None)
+
+
+def softplus(x, *, masked=True):
+    assert x.is_cuda
+    x = x.contiguous()
+    y = torch.empty_like(x)
+    softplus_kernel[(triton.cdiv(x.numel(), 32),)](x, y, x.numel(), masked)
+    return y
+
+
+def reference(x):
+    return torch.logaddexp(x, torch.zeros_like(x))
+
+
+def test_a_check_of_bfloat16_is_recorded_as_emulated():
+    x = torch.linspace(-3, 3, 50, device="cuda", dtype=torch.bfloat16)
+    with ledger.recording() as records:
+        optest.check(softplus, reference, x)
+    assert {record.place for record in records} == {"cuda_emulated"}
+
+
+def test_an_isolated_kernel_is_emulated_too():
+    x = torch.linspace(-3, 3, 50, device="cuda", dtype=torch.bfloat16)
+    optest.check(softplus, reference, x, isolate=True, budget=0.01)
+
+
+def test_a_missing_mask():
+    with pytest.raises(Finding, match=r"write at index 50 of y \(50 x float32\)") as caught:
+        softplus(torch.ones(50).cuda(), masked=False)
+    assert caught.value.file == __file__
+    assert f"{caught.value.line}: tl.store(y + i, result" in str(caught.value)
+
+
+@triton.jit
+def reverse_kernel(x, y, BARRIER: tl.constexpr):
+    i = tl.arange(0, 64)  # half of the program's 128 threads hold spare copies
+    tl.store(x + i, tl.load(x + i) * 2)
+    if BARRIER:
+        tl.debug_barrier()
+    tl.store(y + i, tl.load(x + 63 - i))
+
+
+def test_a_missing_barrier_is_found_and_spare_threads_are_no_race():
+    x, y = torch.arange(64.0, device="cuda"), torch.empty(64, device="cuda")
+    reverse_kernel[(1,)](x, y, True)
+    assert y.tolist() == list(range(126, -1, -2))
+    with pytest.raises(Finding, match=r"(?s)race within a block.*tl\.load\(x \+ 63 - i\)"):
+        reverse_kernel[(1,)](x, y, False)
+    with pytest.raises(Finding, match="race between blocks"):
+        reverse_kernel[(2,)](x, y, True)
+
+
+@triton.autotune([triton.Config({"STEP": step}, num_stages=3) for step in (16, 32)], key=["k"])
+@triton.jit
+def product_kernel(a, b, c, k, STEP: tl.constexpr):
+    i, j = tl.arange(0, 32), tl.arange(0, STEP)
+    total = tl.zeros((32, 32), tl.float32)
+    for step in range(k // STEP):  # drops the end of the sum unless STEP divides k
+        left = tl.load(a + i[:, None] * k + step * STEP + j)
+        right = tl.load(b + (step * STEP + j[:, None]) * 32 + i)
+        total += tl.dot(left, right)
+    tl.atomic_add(c + i[:, None] * 32 + i, total)
+
+
+def product_is_right(k):
+    a, b = (torch.randint(-9, 10, shape, device="cuda").half() for shape in [(32, k), (k, 32)])
+    c = torch.zeros(32, 32, device="cuda")
+    compiled = product_kernel[(2,)](a, b, c, k)
+    assert all(name in compiled.asm["ptx"] for name in ("mma.sync", "ldmatrix", "cp.async"))
+    return torch.equal(c, 2 * a.float() @ b.float())
+
+
+def test_every_autotune_configuration_gets_its_turn(gpu):
+    assert [product_is_right(96) for _ in gpu.configurations()] == [True, True]
+    assert product_is_right(48)
+    with pytest.raises(AssertionError) as caught, optest.emulated_cuda():
+        for _ in gpu.configurations():
+            assert product_is_right(48)
+    assert "product_kernel last ran with STEP: 32" in caught.value.__notes__[0]
+    assert not product_kernel.cache
+    with pytest.raises(ValueError, match="no autotuned kernel was launched"):
+        list(gpu.configurations())
+
+
+@triton.jit
+def affine_kernel(x, terms, y):
+    tl.store(y + tl.arange(0, 4), x.load([4]) * terms[0] + terms[1])
+
+
+def test_descriptors_tuples_and_scalars_reach_the_kernel():
+    x, y = torch.arange(6.0).cuda(), torch.empty(4).cuda()
+    descriptor = pytest.importorskip("triton.tools.tensor_descriptor").TensorDescriptor
+    affine_kernel[(1,)](descriptor.from_tensor(x, [4]), (0.5, -3), y)
+    assert y.tolist() == [-1, -0.5, -3, -3]  # a descriptor reads zeros past the end
+
+
+def test_tensors_know_where_they_are():
+    host = torch.ones(3)
+    x = host.cuda()
+    layer = torch.nn.Linear(3, 3).to("cuda:0")
+    with torch.device("cuda"):
+        by_default = torch.ones(3)
+    on_device = [x, x[1:], x + 1, layer(x), host.to(x), x.new_ones(2), by_default, x.max(0).values]
+    on_host = [host, x.cpu(), x.to("cpu"), torch.ones_like(x, device="cpu"), host.copy_(x)]
+    assert [(t.is_cuda, str(t.device)) for t in on_device] == [(True, "cuda:0")] * len(on_device)
+    assert [(t.is_cuda, str(t.device)) for t in on_host] == [(False, "cpu")] * len(on_host)
+    assert x.cuda() is x
+    x += 1
+    assert host.tolist() == [1, 1, 1]
+    assert torch.cuda.get_device_capability() == (8, 0)
+
+
+def test_empty_memory_is_poisoned():
+    x = torch.empty(2, device="cuda", dtype=torch.bfloat16)
+    assert x.isnan().all()
+    assert x.new_empty(2, dtype=torch.int32).tolist() == [-1, -1]
+
+
+def test_a_custom_backward_and_an_optimizer_run_on_the_device():
+    class Softplus(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(context, grad):
+            return softplus(grad) + torch.zeros(50, device="cuda")
+
+    x = torch.zeros(50, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+    Softplus.apply(x).sum().backward()
+    assert x.grad.is_cuda
+    torch.optim.SGD([x], lr=1).step()
+    assert x.tolist() == [-1.3125] * 50
