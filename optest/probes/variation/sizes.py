@@ -12,6 +12,7 @@ from .dimensions import Geometry
 from .resizing import Dimension, resized, size_of
 
 _MOST_UNITS = 12  # divisors of the given size that are tried
+_WORTHWHILE = 0.9  # of the elements, that may be left after a dimension is shortened
 _SMALL = 8  # up to here a wanted size counts units, and beyond it elements
 
 
@@ -45,7 +46,9 @@ class Sizes:
         for dimension in dimensions:
             if elements(shapes) > target:
                 least = min(self._least[dimension], size_of(shapes, dimension))
-                shapes = resized(shapes, dimension, least)
+                thinner = resized(shapes, dimension, least)
+                # To shorten what holds few elements, such as offsets, would only lose variety.
+                shapes = thinner if elements(thinner) < _WORTHWHILE * elements(shapes) else shapes
         return shapes
 
     @cached_property
