@@ -1,46 +1,63 @@
-"""What check_grad costs on a one-input layer norm."""
+"""What check and check_grad cost on a float32 softmax whose kernel and reference are NumPy's.
 
+This file imports nothing from beside it, so that it can time any version of optest:
+`python benchmarks/checker/cost.py [ROWS ...]`.
+"""
+
+import sys
 import time
 import tracemalloc
-from dataclasses import dataclass
-from unittest import mock
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
 import optest
-from optest_kernels.core.dtypes import FLOAT32, Array, DType
 
-from .corpus import maths
-
-SHAPES = ((10, 15), (64, 256), (256, 1024), (1024, 1024))
+WIDTH = 1000
+ROWS = (1, 30, 3000)
 
 
-@dataclass(frozen=True)
-class Cost:
-    reference_calls: int
-    backward_calls: int
-    seconds: float
-    peak_bytes: int
+def softmax(x: Any) -> Any:
+    powers = np.exp(x - x.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
 
 
-def measure(shape: tuple[int, ...], dtype: DType) -> Cost:
-    x = np.random.default_rng(0).standard_normal(shape).astype(dtype)
-    count = mock.Mock()  # called without arguments, so that it keeps no arrays alive
+def softmax_grad(grad_out: Any, x: Any) -> Any:
+    y = softmax(x)
+    return y * (grad_out - (grad_out * y).sum(-1, keepdims=True))
 
-    def reference(x: Array) -> Array:
-        count.reference()
-        return maths.standardize(x)
 
-    def backward(dy: Array, x: Array) -> Array:
-        count.backward()
-        return maths.standardize_grad(dy.astype(FLOAT32), x.astype(FLOAT32)).astype(dtype)
+def measure(check: Callable[..., Any], kernel: Callable[..., Any], rows: int) -> str:
+    x = np.random.default_rng(0).standard_normal((rows, WIDTH), dtype=np.float32)
+    calls: Counter[str] = Counter()
 
-    tracemalloc.start()
-    optest.check_grad(backward, reference, x)
+    def counted(role: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arrays: Any) -> Any:
+            calls[role] += 1
+            return function(*arrays)
+
+        return call
+
+    tracemalloc.start()  # slows small calls down, so the timed check comes after this one
+    check(counted("kernel", kernel), counted("reference", softmax), x)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    count.reset_mock()
     start = time.process_time()
-    optest.check_grad(backward, reference, x)
-    seconds = time.process_time() - start
-    return Cost(count.reference.call_count, count.backward.call_count, seconds, peak)
+    check(kernel, softmax, x)
+    return (
+        f"{check.__name__}, {x.size:,} elements: {calls['kernel']} kernel and"
+        f" {calls['reference']} reference calls, {time.process_time() - start:.3f} s,"
+        f" {peak / x.size:.0f} bytes per element"
+    )
+
+
+def print_costs(sizes: Iterable[int] = ROWS) -> None:
+    for check, kernel in (optest.check, softmax), (optest.check_grad, softmax_grad):
+        for rows in sizes:
+            print(measure(check, kernel, rows), flush=True)
+
+
+if __name__ == "__main__":
+    print_costs([*map(int, sys.argv[1:])] or ROWS)

@@ -16,7 +16,7 @@ from optest_kernels.core.dtypes import FLOAT64
 
 from .noise import DEVIATION
 from .sensitivity import Sensitivity
-from .statistics import finite_or_zero, signed_weights
+from .statistics import finite_or_zero
 
 # Factors on an input at which slopes are taken: one for values of ten or so, one for hundreds.
 SHRINKS = (2.0**-3, 2.0**-8)
@@ -81,17 +81,20 @@ def own_rounding(
     for i in reference.floating:
         shape = reference.inputs[i].shape
         x = centres[i] = reference.scaled(i, 1 + JITTER * reference.independent(shape))
-        size = np.maximum(np.abs(finite_or_zero(x)), usual[i] if usual else 0) * (x != 0)
-        steps[i] = step * size * signed_weights(rng, shape)
+        size = np.maximum(np.abs(finite_or_zero(x)), usual[i] if usual else 0)
+        # Away from zero, where many functions have a kink.
+        steps[i] = step * size * np.sign(np.nan_to_num(x)) * rng.uniform(0.5, 1.5, shape)
     # Unevenly spaced, or the roundings could fall on a line themselves.
-    points = np.linspace(-1, 1, LINE_POINTS) + rng.uniform(-1, 1, LINE_POINTS) / LINE_POINTS
+    points = (np.arange(LINE_POINTS) + rng.random(LINE_POINTS)) / LINE_POINTS
     values = np.array(
         [reference.at({i: x + t * steps[i] for i, x in centres.items()}) for t in points]
     )
     beyond_parabola = np.linalg.qr(np.vander(points, 3), "complete").Q[:, 3:]
     residuals = finite_or_zero(beyond_parabola.T @ (values - values[0]))
     deviation = np.hypot.reduce(residuals, 0) / len(residuals) ** 0.5
-    return np.asarray(deviation / format_of(FLOAT64).roundoff / DEVIATION)
+    found = deviation / format_of(FLOAT64).roundoff / DEVIATION
+    # A line that is longer than the inputs themselves brings roundings of its own size.
+    return np.asarray(np.where(found > LEAST_AMPLIFICATION * np.ptp(values, axis=0), found, 0.0))
 
 
 def is_curved(reference: Sensitivity, scale: NDArray) -> NDArray:

@@ -35,6 +35,7 @@ class Precision:
     summation: float  # every step of a sum may be; coarser only if the contract says so
     underflow: float  # below this, an intermediate may vanish
     smallest_normal: float = 0.0  # below this, a kernel that flushes subnormals stores zero
+    flushes: bool = False  # the contract says that it does
 
     @classmethod
     def of(cls, inputs: Iterable[DType], output: DType, contract: Contract) -> "Precision":
@@ -56,7 +57,8 @@ class Precision:
         slack, arithmetic = contract.slack, min(summation, single)
         held = [dtype for dtype in (output, declared) if dtype is not None and is_floating(dtype)]
         normal = max((format_of(dtype).smallest_normal for dtype in held), default=0.0)
-        return cls(slack * intermediate, slack * arithmetic, slack * summation, underflow, normal)
+        roundoffs = slack * intermediate, slack * arithmetic, slack * summation
+        return cls(*roundoffs, underflow, normal, contract.subnormals == "flush")
 
     @property
     def coarsest(self) -> float:

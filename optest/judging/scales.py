@@ -13,7 +13,7 @@ import numpy as np
 from optest.model.rounding import NDArray, widen
 
 from . import intermediates
-from .noise import DEVIATION, ELEMENT_LIMIT, Precision, Scale, growth_of
+from .noise import DEVIATION, ELEMENT_LIMIT, PROBE_LENIENCY, Precision, Scale, growth_of
 from .sensitivity import NUDGE, Sensitivity
 from .statistics import finite_or_zero, peak, quantile, rms, sample, spaced
 
@@ -23,7 +23,9 @@ SHARED_SAMPLES = 2  # for a response that is then averaged over many elements
 CUTS = 2  # looks at the partial sums of each input
 FAN_OUT_TRIES = 3  # one element may lie at a border, or lose to a maximum
 # "A few roundings" to the storage dtype may come to this many times the visible terms.
-FEW_ROUNDINGS = 3.0
+FEW_ROUNDINGS = 4.0
+# A partial sum of random terms may exceed their response by this much without any cancellation.
+BY_CHANCE = 2.0
 # A few huge elements may lift the typical size of the others by no more than this.
 OUTLIER = 64.0
 HIGH_SHARE = 3 / 4  # up to half of an output may be a tail, so its typical size is a high quantile
@@ -130,7 +132,9 @@ class _Estimate:
         self._size = self._local = self._total = rough_scale(reference.value).local
         self._responses, self._samples = np.zeros(self._size.shape), 0
         self._growth, self._terms = 1.0, 1.0
-        self._hidden: NDArray | None = None  # terms that no error in the inputs shows
+        # Two kinds of value that no error in the inputs shows: terms that cancel, and the rest.
+        self._cancelling: NDArray | float = 0.0
+        self._hidden: NDArray | float = 0.0
         self._stored: NDArray | float = 0.0  # intermediates of the reference's own algorithm
         self._own: NDArray | float = 0.0
 
@@ -145,7 +149,7 @@ class _Estimate:
             yield
         for i in reference.floating:
             for terms in intermediates.cancelling_terms(reference, i, self._enlargement(i)):
-                self._hide(terms)
+                self._cancelling = np.maximum(self._cancelling, terms)
                 yield
         self.nudge(SAMPLES - self._samples)
         self.measure_sums()
@@ -165,12 +169,16 @@ class _Estimate:
 
     def scale(self) -> Scale:
         local, total = np.maximum(self._local, self._stored), self._total
-        if self._hidden is not None:
-            # Hidden terms are a guess at the kernel's algorithm, and an over-estimate near a pole.
-            # So they count only up to the size that is typical of the whole output.
+        if np.any(self._cancelling) or np.any(self._hidden):
+            # These are a guess at the kernel's algorithm, and an overestimate near a pole. So they
+            # count only up to the size that is typical of the whole output.
             most_local, most_total = self._ceilings()
+            # A term that cancels is rounded no worse on a probe, so it gets none of the leniency.
+            share = 1 / PROBE_LENIENCY if self._lenient else 1.0
+            local = np.maximum(local, share * np.minimum(self._cancelling, most_local))
             local = np.maximum(local, np.minimum(self._hidden, most_local))
-            total = np.maximum(total, np.minimum(self._hidden, most_total))
+            unseen = np.maximum(share * self._cancelling, self._hidden)
+            total = np.maximum(total, np.minimum(unseen, most_total))
         return Scale(local, total, self._growth, self._own)
 
     def nudge(self, count: int) -> None:
@@ -199,8 +207,7 @@ class _Estimate:
         self._growth = min(growths, default=1.0)
 
     def _hide(self, terms: NDArray | float) -> None:
-        known = np.zeros(self._size.shape) if self._hidden is None else self._hidden
-        self._hidden = np.maximum(known, terms)
+        self._hidden = np.maximum(self._hidden, terms)
 
     def typical(self) -> tuple[float, float]:
         """Local and total scales, among the elements that are computed and not a constant fill."""
@@ -231,11 +238,15 @@ class _Estimate:
         return max(1.0, now / (before or 1.0))
 
     def _allow_flushing(self) -> None:
-        lost = intermediates.flushed_inputs(self.reference)
+        lost, precision = intermediates.flushed_inputs(self.reference), self._scales.precision
         if not self._lenient:  # a probe's limit already holds the smallest normal number
-            lost = lost + self._scales.precision.smallest_normal
+            lost = lost + precision.smallest_normal
         # As a scale: one whose limit is twice what is lost.
-        self._hide(2 * lost / (ELEMENT_LIMIT * DEVIATION * self._scales.precision.intermediate))
+        scale = 2 * lost / (ELEMENT_LIMIT * DEVIATION * precision.intermediate)
+        if precision.flushes:
+            self._stored = scale
+        else:  # undeclared, it passes only beside values so large that the loss is a rounding
+            self._hide(scale)
 
     def _allow_sharing(self) -> None:
         """An algorithm that shares work among outputs, as an FFT does, shares their errors too."""
@@ -273,12 +284,14 @@ class _Estimate:
         summed = self._terms**0.5
         if self._lenient:
             summed = min(summed, self._scales.own_rounding_of_given)
-        few = np.where(intermediates.is_curved(reference, self._total), FEW_ROUNDINGS, 1.0)
-        stored = np.minimum(own, np.maximum(few * self._total, own / summed))
+        curved = intermediates.is_curved(reference, self._total)
+        most = np.where(curved, FEW_ROUNDINGS * self._total, self._total)
+        stored = np.minimum(own, np.maximum(most, own / summed))
+        stored[~curved & (stored < BY_CHANCE * self._local)] = 0
         if self._terms > 1 and (cancels := stored > self._total).any():
             # Past a kink, as of max(difference, 0), an element shows nothing of its terms.
             stored[self._responses == 0] = quantile(stored[cancels])
-        self._stored = stored
+        self._stored = np.maximum(self._stored, stored)
 
     def _allow_rounded_constants(self) -> None:
         whole = self.reference.whole()

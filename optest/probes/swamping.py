@@ -4,6 +4,7 @@ On random values those roundings mostly cancel. After one large term they all dr
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,29 @@ from optest_kernels.core.dtypes import DType, is_floating
 
 from .probe import Family, probe
 
-SHORTEST = 64  # terms; a shorter sum has too few blocks
-HEAD = 1024.0  # leaves room in float16 for sums above it, and for a normal tail below
-# Roundoffs of the head in the whole tail. The first is nearly two ulps: a sum that is rounded once
-# or twice keeps it, and one in four blocks or more drops it. The second is for a tail so long that
-# its terms would otherwise be subnormal.
-TAIL_ROUNDOFFS = (3.5, 8.0)
-LINEAR_WITHIN = 0.25  # an output sums the tail if it grows by about that much
+# Terms. A shorter sum in 16 bits loses no more than a few roundings do, and libraries have them.
+SHORTEST, SHORTEST_BACKWARD = 24, 64
+SHOWS = 3.0  # roundoffs: a change of so many is more than an ulp
+CONDITIONING = 1.25  # an output that grows faster than the sum may come from cancellation
+
+
+@dataclass(frozen=True)
+class Swamp:
+    """One large term, and a tail of small ones that add a few roundoffs to it."""
+
+    head: float
+    roundoffs: tuple[float, ...]  # the first whose terms are not subnormal is used
+    power: int = 1  # to which the kernel may raise each term
+    others: float = 1.0  # the value of every other input
+
+
+# A head of 1024 leaves room in float16 for sums above it, and for a normal tail below. A tail of
+# 3.5 roundoffs survives being rounded once or twice, and is lost in four blocks or more.
+PLAIN = Swamp(1024.0, (3.5, 8.0))
+FORWARD_ONLY = (
+    Swamp(1024.0, (16.0,), others=2.0**-10),  # a sum near 1, which no activation saturates on
+    Swamp(64.0, (8.0,), power=2),  # a sum of squares, of which a root keeps half of the change
+)
 
 
 @probe("swamped", Family.VALUES, "a running sum that is stored in 16 bits between blocks")
@@ -33,67 +50,84 @@ def swamped(session: Session[Any]) -> None:
     declared = session.contract.compute_dtype
     if (declared is not None and declared.itemsize == 2) or session.contract.slack > 1:
         return
-    for operand in narrow:
-        if operand.is_data and not operand.is_primal:
-            roundoff = max(each.roundoff for each in narrow)
-            for session.situation, head, tail, growth in _splits(operand, roundoff):
-                _require_tail_counted(session, operand, head, tail, growth)
+    for operand in (o for o in narrow if o.is_data and not o.is_primal):
+        roundoff = max(each.roundoff for each in narrow)
+        for swamp in (PLAIN,) if operand.is_grad_out else (PLAIN, *FORWARD_ONLY):
+            arrays = session.given.arrays if operand.is_grad_out else _all(session, swamp.others)
+            for session.situation, head, tail, growth in _splits(operand, swamp, roundoff):
+                _require_tail_counted(session, arrays, operand, head, tail, growth)
 
 
-def _splits(operand: Operand, roundoff: float) -> Iterator[tuple[str, NDArray, NDArray, float]]:
+def _splits(
+    operand: Operand, swamp: Swamp, roundoff: float
+) -> Iterator[tuple[str, NDArray, NDArray, float]]:
     shape = operand.given.shape
     indices: tuple[NDArray, ...] = np.indices(shape, sparse=True)
     firsts = {f"axis {axis}": index == 0 for axis, index in enumerate(indices)}
     if len(shape) > 1:
         firsts["all axes"] = np.arange(operand.given.size).reshape(shape) == 0
+    # A power of two, so that its ulp is as large a share of it as can be.
+    large = float(np.exp2(np.floor(np.log2(np.clip(operand.bounds[1], 0, swamp.head)))))
+    shortest = SHORTEST_BACKWARD if operand.is_grad_out else SHORTEST
     for name, first in firsts.items():
-        for growth in (count * roundoff for count in TAIL_ROUNDOFFS if first.size >= SHORTEST):
-            small = HEAD * growth / (first.size - 1)
+        for growth in (count * roundoff for count in swamp.roundoffs if first.size >= shortest):
+            small = large * (growth / (first.size - 1)) ** (1 / swamp.power)
             if small >= format_of(operand.dtype).smallest_normal:
-                head, tail = (np.broadcast_to(x, shape) for x in (HEAD * first, small * ~first))
+                head, tail = (np.broadcast_to(x, shape) for x in (large * first, small * ~first))
                 situation = f"one large term, then small ones, along {name} of {operand.name}"
                 yield situation, head, tail, growth
                 break
 
 
 def _require_tail_counted(
-    session: Session[Any], operand: Operand, head: NDArray, tail: NDArray, growth: float
+    session: Session[Any],
+    arrays: Arrays,
+    operand: Operand,
+    head: NDArray,
+    tail: NDArray,
+    growth: float,
 ) -> None:
-    arrays = session.given.arrays if operand.is_grad_out else _ones(session)
-
-    def trial_of(values: NDArray) -> Any:
+    def experiment_on(values: NDArray) -> Any:
         return session.expect(replaced(arrays, operand.position, operand.stored(values)))
 
-    short, whole = trial_of(head), trial_of(head + tail)
+    short, whole = experiment_on(head), experiment_on(head + tail)
     if not (short and whole):
         return
-    before = session.run(short)
     if operand.is_grad_out:  # a gradient is linear in grad_out, so the kernel shows what is due
-        bases = [widen(result) for result in before]
-        totals = [a + widen(b) for a, b in zip(bases, session.run(trial_of(tail)), strict=True)]
+        bases = [widen(result) for result in session.run(short)]
+        totals = [
+            a + widen(b) for a, b in zip(bases, session.run(experiment_on(tail)), strict=True)
+        ]
     else:
         bases, totals = short.outputs, whole.outputs
-    for k, (old, new) in enumerate(zip(before, session.run(whole), strict=True)):
-        is_judged = operand.is_grad_out or k not in session.case.unchecked_outputs
-        if is_judged and is_floating(old.dtype) and old.shape == new.shape:
-            due = _summing(bases[k], totals[k], growth, old.dtype)
-            if due.any() and (old == new)[due].all():
-                raise CheckFailure(
-                    f"{np.count_nonzero(due)} result(s) are the same with and without the small"
-                    f" terms, which add {growth:.2%} to them",
-                    ["If sums in 16 bits are intended, declare it with compute_dtype="],
-                )
+    due = {
+        k: _summing(base, total, growth, given.dtype)
+        for k, (base, total, given) in enumerate(zip(bases, totals, session.baseline, strict=True))
+        if is_floating(given.dtype) and base.shape == total.shape
+        if operand.is_grad_out or k not in session.case.unchecked_outputs
+    }
+    if not any(each.any() for each in due.values()):
+        return
+    before, after = session.run(short), session.run(whole)
+    for k, where in due.items():
+        if where.any() and (before[k] == after[k])[where].all():
+            raise CheckFailure(
+                f"{np.count_nonzero(where)} result(s) are the same with and without the small"
+                f" terms, which add {growth:.2%} to their sum",
+                ["If sums in 16 bits are intended, declare it with compute_dtype="],
+            )
 
 
 def _summing(base: NDArray, total: NDArray, growth: float, dtype: DType) -> NDArray:
-    """The elements that the tail adds to in proportion, and by enough to show in the dtype."""
+    """The elements that the tail changes by enough to show in the dtype."""
     # A small one may come from cancellation, where one rounding could hide the tail.
-    is_large = np.abs(base) > max(peak(base) / 2, format_of(dtype).smallest_normal)
-    shows = TAIL_ROUNDOFFS[0] * format_of(dtype).roundoff <= growth
-    return np.asarray((np.abs((total / base - 1) / growth - 1) < LINEAR_WITHIN) & is_large & shows)
+    is_large = np.abs(base) > max(peak(base * 1.0) / 2, format_of(dtype).smallest_normal)
+    change = np.abs(total / base - 1)
+    shows = change >= SHOWS * format_of(dtype).roundoff
+    return np.asarray(is_large & shows & (change < CONDITIONING * growth))
 
 
-def _ones(session: Session[Any]) -> Arrays:
+def _all(session: Session[Any], value: float) -> Arrays:
     return tuple(
-        o.stored(np.ones(o.given.shape)) if o.floating else o.given for o in session.operands
+        o.stored(np.full(o.given.shape, value)) if o.floating else o.given for o in session.operands
     )

@@ -240,6 +240,24 @@ def masked(operand: Operand, values: NDArray, rng: Rng) -> Iterator[NDArray]:
 
 
 @probe(
+    "sparse", Family.VALUES, "zeros in some places that are taken for zeros in all", backward=False
+)
+def sparse(session: Session[Any]) -> None:
+    for operand in session.operands:
+        shape = operand.given.shape
+        if operand.floating and operand.given.size > 1:
+            starts = np.s_[..., : int(MASKED_SHARE * shape[-1])]
+            for where in [starts, np.s_[1::2]][: len(shape)]:  # then every other row
+                try_first(session, operand, [_with_zeros(operand, where, session.rng)])
+
+
+def _with_zeros(operand: Operand, where: Any, rng: Rng) -> NDArray:
+    values = operand.values(rng)
+    values[where] = 0
+    return operand.stored(values)
+
+
+@probe(
     "sorted",
     Family.VALUES,
     "a window or a running extremum that misses its first or last element",

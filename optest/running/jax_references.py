@@ -1,4 +1,7 @@
-"""Keeps a JAX reference in float64 where it casts to float32, by evaluating its trace anew."""
+"""Keeps a JAX reference in float64 where it casts to float32, by evaluating its trace anew.
+
+XLA always rounds to nearest, so the processor's other rounding modes are imitated here too.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,9 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from .rounding_modes import rounding_direction
+
 # Primitives that only call a jaxpr of their own, by the parameter that holds it.
 _CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "closed_call": "call_jaxpr", "remat2": "jaxpr"}
 _CALLS |= {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+_PRODUCTS = {"mul", "div", "dot_general"}  # what a reference builds its tables of constants with
 
 
 def in_float64(reference: Callable[..., Any]) -> Callable[..., Any]:
@@ -19,17 +25,17 @@ def in_float64(reference: Callable[..., Any]) -> Callable[..., Any]:
 
     def call(*arrays: Any, **scalars: Any) -> Any:
         nonlocal is_narrow
-        if is_narrow is False:
-            return reference(*arrays, **scalars)
-        try:
+        if is_narrow is not False or rounding_direction():
             trace = jax.make_jaxpr(lambda *xs: reference(*xs, **scalars), return_shape=True)
-            closed, shapes = trace(*arrays)
-        except (TypeError, IndexError):  # JAX's errors for code that looks at values
-            is_narrow = False
-            return reference(*arrays, **scalars)
-        if is_narrow is None and not (is_narrow := _holds_float32(closed.jaxpr)):
-            return reference(*arrays, **scalars)
-        return jax.tree.unflatten(jax.tree.structure(shapes), _evaluate(closed, arrays))
+            try:
+                closed, shapes = trace(*arrays)
+            except (TypeError, IndexError):  # JAX's errors for code that looks at values
+                is_narrow = False
+            else:
+                is_narrow = is_narrow or _holds_float32(closed.jaxpr)
+                if is_narrow or rounding_direction():
+                    return jax.tree.unflatten(jax.tree.structure(shapes), _evaluate(closed, arrays))
+        return reference(*arrays, **scalars)
 
     return call
 
@@ -70,4 +76,6 @@ def _apply(equation: Any, operands: list[Any]) -> Sequence[Any]:
             if isinstance(value, np.dtype) and value == np.float32:
                 params[name] = np.dtype(np.float64)
     results = primitive.bind(*operands, **params)
+    if primitive.name in _PRODUCTS and rounding_direction() and results.dtype == np.float64:
+        results = results + rounding_direction() * np.finfo(np.float64).eps * abs(results)
     return results if primitive.multiple_results else [results]

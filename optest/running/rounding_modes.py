@@ -11,19 +11,24 @@ Result = TypeVar("Result")
 
 # FE_UPWARD and FE_DOWNWARD of <fenv.h>, which are bits of each processor's control register.
 _ARM = (0x400000, 0x800000)
-_DIRECTIONS = {"x86_64": (0x800, 0x400), "aarch64": _ARM, "arm64": _ARM}
+_MODES = {"x86_64": (0x800, 0x400), "aarch64": _ARM, "arm64": _ARM}.get(platform.machine(), ())
+_FENV = ctypes.CDLL(None)
 
 
 def directed_roundings(function: Callable[[], Result]) -> list[Result]:
-    """One result for each direction. On an unknown processor both are rounded to nearest."""
-    fenv = ctypes.CDLL(None)
-    usual, results = fenv.fegetround(), []
+    """One result for each direction; none on a processor whose modes are not known."""
+    usual, results = _FENV.fegetround(), []
     # The mode belongs to a thread. Others would not see it, and a new one would keep it for good.
     with threadpoolctl.threadpool_limits(1):
-        for mode in _DIRECTIONS.get(platform.machine(), (usual, usual)):
-            fenv.fesetround(mode)
+        for mode in _MODES:
+            _FENV.fesetround(mode)
             try:
                 results.append(function())
             finally:
-                fenv.fesetround(usual)
+                _FENV.fesetround(usual)
     return results
+
+
+def rounding_direction() -> int:
+    """1 while this thread rounds up, -1 while it rounds down, and otherwise 0."""
+    return dict(zip(_MODES, (1, -1), strict=False)).get(_FENV.fegetround(), 0)

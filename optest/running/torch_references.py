@@ -10,8 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 _aten = torch.ops.aten
-# Copies, and the products that are too slow for the host. None of them checks its values.
-_STAY_ON_DEVICE = {_aten.copy_, _aten.mm, _aten.bmm, _aten.addmm, _aten.baddbmm, _aten.convolution}
+# Products check no values, and large ones are too slow for the host.
+_PRODUCTS = {_aten.mm, _aten.bmm, _aten.addmm, _aten.baddbmm, _aten.convolution}
+_LARGE = 2**18  # elements of an operand; a table of positions is smaller
 
 
 @contextmanager
@@ -74,10 +75,11 @@ class OnHost(TorchDispatchMode):  # type: ignore[misc]
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        tensors = (x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor))
+        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
         anchor = next((x for x in tensors if x.device.type != "cpu"), None)
-        computes = func.namespace == "aten" and not func.is_view and "device" not in kwargs
-        if anchor is None or not computes or func.overloadpacket in _STAY_ON_DEVICE:
+        moves = func.is_view or "device" in kwargs or func.overloadpacket is _aten.copy_
+        is_slow = func.overloadpacket in _PRODUCTS and max(x.numel() for x in tensors) >= _LARGE
+        if anchor is None or func.namespace != "aten" or moves or is_slow:
             return func(*args, **kwargs)
         host_args, host_kwargs = tree_map_only(
             torch.Tensor, lambda x: x.to("cpu", copy=True), (args, kwargs)

@@ -85,6 +85,19 @@ def test_an_upcasting_reference_still_shows_a_dropped_term(library, request):
     assert "seems to compute in float32" not in str(caught.value)
 
 
+@pytest.mark.parametrize("library", ["torch", "jax"])
+def test_float32_angles_pass_against_the_same_code_in_float64(library, request):
+    module = request.getfixturevalue(library)
+    xp = module if library == "torch" else module.numpy
+
+    def rotate(x):
+        angles = xp.arange(len(x), dtype=xp.float32) / 1.7
+        return x[:, 0] * xp.cos(angles) - x[:, 1] * xp.sin(angles)
+
+    x = xp.asarray(np.resize(VALUES, (4096, 2)))
+    assert optest.check(rotate, rotate, x, budget=0.01).share > 0
+
+
 def test_a_jax_reference_that_cannot_be_traced_is_called_as_it_is(jax):
     optest.check(jax.numpy.tanh, lambda x: np.tanh(np.asarray(x)), jax.numpy.asarray(VALUES))
 

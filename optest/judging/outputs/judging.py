@@ -75,6 +75,7 @@ class Judge:
         self.precision = Precision.of([x.dtype for x in case.inputs], self._dtype, contract)
         self.power = Power()
         undeclared = contract.compute_dtype is None and contract.slack <= 1
+        undeclared = undeclared and not self.precision.flushes
         self.converts = undeclared and len(dtypes) == 1 and self._converts(given)
         self._reference = Sensitivity(oracle, given.arrays, given.outputs, position, rng)
         self._scales = Scales(self._reference, self.precision)

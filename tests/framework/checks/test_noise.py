@@ -8,6 +8,7 @@ from support.maths import normal, softmax, stored
 
 import optest
 from optest.model.verdict import CheckFailure
+from optest.probes import PROBES
 from optest.running.rounding_modes import directed_roundings
 from optest_kernels.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 
@@ -176,13 +177,16 @@ def test_a_transform_may_spread_its_errors_along_its_axis():
     optest.check(by_fft, direct, np.maximum(normal(4, 256), 0), normal(4, 3, seed=1), **ANY_NAN)
 
 
-def test_a_kernel_may_flush_subnormals_beside_ordinary_values():
+def test_a_kernel_may_flush_subnormals_beside_ordinary_values_or_if_it_says_so():
     def flushed(x):
         return np.where(np.abs(x) < 2.0**-14, 0, x)
 
     x = normal(400, dtype=FLOAT16)
     x[:3] = 3e-5
     optest.check(stored(lambda x: flushed(100 * flushed(x))), lambda x: 100 * x, x)
+    arguments = stored(lambda x: flushed(x / 3)), lambda x: x / 3, x / 4096
+    optest.check(*arguments, subnormals="flush")
+    fails_on_given(*arguments)
 
 
 @each_half
@@ -209,6 +213,29 @@ def test_an_accumulator_stored_between_a_few_blocks_fails(block):
     optest.check(product(128), np.matmul, *inputs, domain=(-1100, 1100))
     with pytest.raises(CheckFailure, match="swamped"):
         optest.check(product(block), np.matmul, *inputs, domain=(-1100, 1100))
+
+
+@each_half
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, total: np.tanh(total(x / 1024)),
+        lambda x, total: np.sqrt(total(x * x)),
+    ],
+    ids=["under an activation", "of squares"],
+)
+def test_a_blocked_sum_in_16_bits_fails_inside_a_function(function, dtype):
+    def blocked(x):
+        return np.add.accumulate(x.reshape(-1, 32, 8).sum(-1).astype(dtype), -1)[:, -1] * FLOAT32.type(1)
+
+    def reference(x):
+        return function(x, lambda x: x.sum(-1))
+
+    x = normal(4, 256, dtype=dtype)
+    keywords = {"skip_probes": set(PROBES) - {"swamped"}, "reason": "one at a time"}
+    assert optest.check(stored(reference), reference, x, **keywords).probes == ("swamped",)
+    with pytest.raises(CheckFailure, match="swamped"):
+        optest.check(stored(lambda x: function(x, blocked)), reference, x * 0 + 1, **keywords)
 
 
 def test_a_numpy_reference_in_float32_does_not_blind_the_check():

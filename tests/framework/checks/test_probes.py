@@ -137,6 +137,7 @@ def faults():
         "offset": (one_pass_norm, layer_norm, ROWS),
         "spike": (lambda x: x[:, :-1].max(-1), row_max, middling_last),
         "dip": (lambda x: x[:, :-1].min(-1), lambda x: x.min(-1), middling_last),
+        "sparse": (lambda x: 2 * x * x[:, :8].any(-1, keepdims=True), double, ROWS),
         "sorted": (lambda x: x[:, 1:].max(-1), row_max, ROWS * (np.arange(40) > 0)),
         "masked": (softmax_shifted_by_its_first, softmax, ROWS),
         "midpoints": (
