@@ -1,9 +1,6 @@
 """Score optest's checker beside torch.testing.assert_close, a flat 1e-2 and gradcheck."""
 
 import argparse
-import math
-
-from optest_kernels.core.dtypes import FLOAT16, FLOAT32
 
 from . import cost
 from .judges import JUDGES
@@ -36,18 +33,7 @@ def main() -> None:
     elif set(options.parts) != {"cost"}:
         parser.error(f"no kernel's name matches {options.k!r}")
     if "cost" in options.parts:
-        print_costs()
-
-
-def print_costs() -> None:
-    for shape in cost.SHAPES:
-        for dtype in (FLOAT32, FLOAT16):
-            spent, size = cost.measure(shape, dtype), math.prod(shape)
-            print(
-                f"check_grad, layer norm, {size:,} {dtype}: {spent.reference_calls} reference and"
-                f" {spent.backward_calls} backward calls, {spent.seconds:.2f} s,"
-                f" {spent.peak_bytes / size:.0f} bytes per element"
-            )
+        cost.print_costs()
 
 
 if __name__ == "__main__":

@@ -101,6 +101,8 @@ class Comparison:
         usable = np.isfinite(self.ideal) & np.isfinite(self.actual) & (jumps == 0)
         usable &= np.logical_not(self.ignored)
         usable[pooled:] = False
+        if noise.precision.flushes:
+            usable &= np.abs(self.expected) >= noise.precision.smallest_normal
         if not (usable & (self.actual != self.ideal)).any():
             return judgement
         arrays = self.actual, self.expected, noise.arithmetic, noise.total, spacing

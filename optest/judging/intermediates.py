@@ -30,7 +30,7 @@ CURVED = 2.0**-34  # of the value: midway between those two
 # Roundoffs. A larger effect of the rounding mode is a step, or a reference that is not float64.
 LARGEST_AMPLIFICATION = 2.0**20
 LEAST_AMPLIFICATION = 8.0  # the roundings that every kernel is granted cover a smaller one
-NEIGHBOURS = 3  # on each side along each axis: the roundings of so many never all cancel
+NEIGHBOURS = 3  # on each side along each axis; as far as the tile of a Winograd transform reaches
 
 
 def cancelling_terms(
@@ -122,14 +122,18 @@ def rounded_constants(reference: Sensitivity, scale: NDArray, terms: float) -> N
     counts = (effect > (LEAST_AMPLIFICATION + terms) * scale) & (
         effect < LARGEST_AMPLIFICATION * scale
     )
-    effect = np.where(counts, effect, 0.0).reshape(reference.shape)
-    for axis in range(effect.ndim if counts.any() else 0):
-        target = np.moveaxis(effect, axis, 0)
+    return largest_nearby(np.where(counts, effect, 0.0).reshape(reference.shape)).reshape(-1)
+
+
+def largest_nearby(values: NDArray) -> NDArray:
+    values = values.copy()
+    for axis in range(values.ndim if values.any() else 0):
+        target = np.moveaxis(values, axis, 0)
         source = target.copy()
         for shift in range(1, NEIGHBOURS + 1):
             np.maximum(target[shift:], source[:-shift], out=target[shift:])
             np.maximum(target[:-shift], source[shift:], out=target[:-shift])
-    return effect.reshape(-1)
+    return values
 
 
 def shared_axes(moved: NDArray) -> list[int]:

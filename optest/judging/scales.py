@@ -26,6 +26,7 @@ FAN_OUT_TRIES = 3  # one element may lie at a border, or lose to a maximum
 FEW_ROUNDINGS = 4.0
 # A partial sum of random terms may exceed their response by this much without any cancellation.
 BY_CHANCE = 2.0
+SHORT_SUM = 8  # terms; up to here, a transform or a running sum saves no work
 # A few huge elements may lift the typical size of the others by no more than this.
 OUTLIER = 64.0
 HIGH_SHARE = 3 / 4  # up to half of an output may be a tail, so its typical size is a high quantile
@@ -174,8 +175,9 @@ class _Estimate:
             # count only up to the size that is typical of the whole output.
             most_local, most_total = self._ceilings()
             # A term that cancels is rounded no worse on a probe, so it gets none of the leniency.
-            share = 1 / PROBE_LENIENCY if self._lenient else 1.0
-            local = np.maximum(local, share * np.minimum(self._cancelling, most_local))
+            # A probe's mix of sizes has no telling quantile, so the root mean square serves there.
+            share, most = (1 / PROBE_LENIENCY, most_total) if self._lenient else (1.0, most_local)
+            local = np.maximum(local, share * np.minimum(self._cancelling, max(most, most_local)))
             local = np.maximum(local, np.minimum(self._hidden, most_local))
             unseen = np.maximum(share * self._cancelling, self._hidden)
             total = np.maximum(total, np.minimum(unseen, most_total))
@@ -253,8 +255,12 @@ class _Estimate:
         reference, (_, axes) = self.reference, self._scales.structure
         if self._terms <= 1:
             return
-        if probed := self._probed():  # the contrasts in these are the probe's, not the user's
+        probed = self._probed()  # the contrasts in these are the probe's, not the user's
+        if probed and (self._terms > SHORT_SUM or len(reference.floating) > 1):
             self._hide(rms(self._response_of(reference, probed)[self._pooled]))
+        elif probed:  # a few fixed weights are no reason to share beyond a tile
+            response = self._response_of(reference.whole(), probed).reshape(reference.shape)
+            self._hide(reference.choose(intermediates.largest_nearby(response)))
         if axes and len(reference.shape) == len(self._scales.given.shape):
             response = self._response_of(reference.whole(), reference.floating)
             top = OUTLIER * quantile(response[response > 0], LOW_SHARE)

@@ -83,6 +83,13 @@ class Sensitivity:
         """Errors of unit variance."""
         return self.rng.uniform(-(3**0.5), 3**0.5, shape)
 
+    def roundings(self, shape: Shape) -> NDArray:
+        """Errors of up to about 1. Those of single elements average out in a sum, so each slice
+        also gets one of its own, as if the sum over it were rounded."""
+        axes = np.indices(shape, sparse=True) if len(shape) > 1 else ()
+        slices = [self.rng.uniform(-1, 1, index.shape) for index in axes]
+        return np.asarray(sum(slices, self.rng.uniform(-1, 1, shape)) / (1 + len(slices) / 4))
+
     def coherent(self, shape: Shape) -> NDArray:
         """One error for all. The response is the size of the terms that this input feeds."""
         return np.ones(())
@@ -111,7 +118,7 @@ class Sensitivity:
         found = np.zeros(self.value.shape)
         for _ in range(JUMP_PAIRS if self.floating else 0):
             moves = {
-                i: JUMP_REACH * roundoff * self.rng.uniform(-1, 1, self.inputs[i].shape)
+                i: JUMP_REACH * roundoff * self.roundings(self.inputs[i].shape)
                 for i in self.floating
             }
             up, down = (

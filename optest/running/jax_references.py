@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from .rounding_modes import rounding_direction
+from .rounding_modes import rounding, rounding_direction
 
 # Primitives that only call a jaxpr of their own, by the parameter that holds it.
 _CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "closed_call": "call_jaxpr", "remat2": "jaxpr"}
@@ -28,7 +28,8 @@ def in_float64(reference: Callable[..., Any]) -> Callable[..., Any]:
         if is_narrow is not False or rounding_direction():
             trace = jax.make_jaxpr(lambda *xs: reference(*xs, **scalars), return_shape=True)
             try:
-                closed, shapes = trace(*arrays)
+                with rounding():  # tracing rounds literals to float32, which must not vary
+                    closed, shapes = trace(*arrays)
             except (TypeError, IndexError):  # JAX's errors for code that looks at values
                 is_narrow = False
             else:

@@ -7,11 +7,11 @@ from benchmarks.checker.judges import by_optest
 
 # Faults that escape, and why. Each is expected to, so one that is caught fails until it is removed.
 REASONS = {
-    "the error is below what the given inputs are allowed": [
+    "a kernel may flush subnormals that lie beside ordinary values": [
         "subnormal_halves_flushed",
-        "grad_out_over_count_underflows",
         "loss_unscaling_flushes_float16_subnormals",
     ],
+    "the error is below what the given inputs are allowed": ["grad_out_over_count_underflows"],
     "the default contract allows a few roundings to the storage dtype": [
         "mean_stored_in_16_bits",
         "diffusion_timestep_phase_held_in_float16",
@@ -25,10 +25,7 @@ REASONS = {
         "fake_quantizer_sends_ties_away_from_zero",
     ],
     "the error is within that of a long float32 sum": ["running_variance_omits_bessels_correction"],
-    "NaN may spread, as it does in an FFT convolution": [
-        "box_filter_from_a_running_sum",
-        "filter_padded_with_zero_taps",
-    ],
+    "NaN may spread, as it does in an FFT convolution": ["filter_padded_with_zero_taps"],
     "it needs other shapes, or indices beyond the given ones": [
         "frame_energy_sums_a_workspace_that_only_grows",
         "item_embedding_offset_wraps_in_int16",
@@ -37,7 +34,7 @@ REASONS = {
         "online_softmax_after_a_masked_prefix",
         "streaming_logsumexp_trips_on_a_masked_first_block",
     ],
-    "no probe shows it": [
+    "it needs two huge inputs at once, whose product overflows right kernels too": [
         "cosine_takes_one_root_of_both_squared_norms",
     ],
 }

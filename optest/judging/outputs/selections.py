@@ -15,7 +15,7 @@ from optest.judging.oracle import is_wide
 from optest.judging.sensitivity import JUMP_PAIRS, JUMP_REACH, NUDGE, Sensitivity
 from optest.judging.statistics import finite_or_zero
 from optest.model.rounding import NDArray, format_of, widen
-from optest_kernels.core.dtypes import DType, Shape, is_floating
+from optest_kernels.core.dtypes import DType, is_floating
 
 DRAWS = 64  # they miss one member of a five-way tie less than once in a million times
 CROWDED = 5  # different answers at one place; so many may not all show in the draws
@@ -44,15 +44,8 @@ def _moves(reference: Sensitivity, reach: float, keep_ties: bool = False) -> dic
             moves[i] = reach * x * np.sin(frequency * sum(np.frexp(x)))
         else:  # no relative error parts tied zeros, so they move as the smallest value does
             size = np.where(x, x, np.abs(x[x != 0]).min(initial=1))
-            moves[i] = reach * size * _errors(reference.rng, x.shape)
+            moves[i] = reach * size * reference.roundings(x.shape)
     return moves
-
-
-def _errors(rng: np.random.Generator, shape: Shape) -> NDArray:
-    """Of about unit size. Errors of single elements average out in a sum, so each slice also
-    gets one of its own, as if the sum over it were rounded."""
-    slices = (rng.uniform(-1, 1, index.shape) for index in np.indices(shape, sparse=True))
-    return np.asarray(sum(slices, rng.uniform(-1, 1, shape)) / (1 + len(shape) / 4))
 
 
 def _moved(reference: Sensitivity, moves: dict[int, NDArray], sign: int = 1) -> dict[int, NDArray]:
@@ -164,11 +157,11 @@ class Selection:
             needed = (least * np.abs(values.value) + underflow) / response / 2
             steps = np.ceil(np.log(np.nan_to_num(needed / least, nan=np.inf)) / np.log(REACH_STEP))
             reach = np.minimum(least * REACH_STEP ** np.maximum(steps, 0), FLAT)
-        elif lenient:  # the values are not returned, but the reference's own saturate too
+        else:  # the values are not returned, but they saturate in the reference too, if later
             for factor in SATURATING:
                 scaled = {i: reference.scaled(i, factor) for i in reference.floating}
                 if reference.whole().change(scaled).any():
-                    reach[:] = FLAT
+                    reach[:] = FLAT if lenient else least * REACH_STEP
         return reach
 
     def _is_tied(self, reference: Sensitivity, actual: NDArray, reach: float) -> NDArray:

@@ -177,6 +177,15 @@ def test_a_transform_may_spread_its_errors_along_its_axis():
     optest.check(by_fft, direct, np.maximum(normal(4, 256), 0), normal(4, 3, seed=1), **ANY_NAN)
 
 
+def test_a_short_window_may_not_carry_errors_along_a_whole_row():
+    def running(x):
+        totals = np.pad(x, [(0, 0), (1, 0)]).cumsum(-1)
+        return totals[:, 3:] - totals[:, :-3]
+
+    with pytest.raises(CheckFailure, match="probe 'masked'"):
+        optest.check(running, lambda x: x[:, 2:] + x[:, 1:-1] + x[:, :-2], normal(2, 60), **ANY_NAN)
+
+
 def test_a_kernel_may_flush_subnormals_beside_ordinary_values_or_if_it_says_so():
     def flushed(x):
         return np.where(np.abs(x) < 2.0**-14, 0, x)
@@ -226,7 +235,9 @@ def test_an_accumulator_stored_between_a_few_blocks_fails(block):
 )
 def test_a_blocked_sum_in_16_bits_fails_inside_a_function(function, dtype):
     def blocked(x):
-        return np.add.accumulate(x.reshape(-1, 32, 8).sum(-1).astype(dtype), -1)[:, -1] * FLOAT32.type(1)
+        return np.add.accumulate(x.reshape(-1, 32, 8).sum(-1).astype(dtype), -1)[
+            :, -1
+        ] * FLOAT32.type(1)
 
     def reference(x):
         return function(x, lambda x: x.sum(-1))
