@@ -143,7 +143,7 @@ def identify(
     try:
         # A pickle tells True from 1 from 1.0, and 0.0 from -0.0, and takes lists and dtypes.
         key.append(pickle.dumps(attrs) if attrs else None)
-        hash(choice)
+        hash(choice)  # it holds the caller's options, which may be anything
     except Exception:  # an odd attribute or option, which the full path explains
         return None
     device = cupy.cuda.runtime.getDevice()

@@ -15,7 +15,8 @@ class Graph:
         # The graph keeps the addresses of its scratch arrays. From CuPy's own pool, that memory
         # would be handed to someone else as soon as each call had ended.
         self._scratch = cuda.MemoryPool()
-        stream = cuda.Stream(non_blocking=True)  # the default stream cannot be captured
+        # The default stream cannot be captured. This one is kept, as cuDNN's handle still names it.
+        self._stream = stream = cuda.Stream(non_blocking=True)
         with stream, cuda.using_allocator(self._scratch.malloc):
             stream.begin_capture()
             try:
