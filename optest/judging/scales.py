@@ -146,7 +146,9 @@ class _Estimate:
             self.nudge(1)
             yield
         if not reference.floating or any(_is_quantised(x) for x in reference.inputs):
-            self._hide(np.inf)  # integers cannot be nudged, so their terms could be of any size
+            # Integers cannot be nudged, so their terms could be of any ordinary size.
+            sizes = self._total[self._pooled]
+            self._hide(OUTLIER * quantile(sizes[sizes > 0]) or np.inf)
             yield
         for i in reference.floating:
             for terms in intermediates.cancelling_terms(reference, i, self._enlargement(i)):
@@ -174,13 +176,15 @@ class _Estimate:
             # These are a guess at the kernel's algorithm, and an overestimate near a pole. So they
             # count only up to the size that is typical of the whole output.
             most_local, most_total = self._ceilings()
-            # A term that cancels is rounded no worse on a probe, so it gets none of the leniency.
-            # A probe's mix of sizes has no telling quantile, so the root mean square serves there.
-            share, most = (1 / PROBE_LENIENCY, most_total) if self._lenient else (1.0, most_local)
-            local = np.maximum(local, share * np.minimum(self._cancelling, max(most, most_local)))
+            cancelling, most_cancelling = self._cancelling, most_local
+            if self._lenient:
+                # A term that cancels is rounded no worse on a probe, so it gets none of the
+                # leniency. A probe may mix two sizes, which a quantile does not represent.
+                cancelling = cancelling / PROBE_LENIENCY
+                most_cancelling = max(most_local, most_total) / PROBE_LENIENCY
+            local = np.maximum(local, np.minimum(cancelling, most_cancelling))
             local = np.maximum(local, np.minimum(self._hidden, most_local))
-            unseen = np.maximum(share * self._cancelling, self._hidden)
-            total = np.maximum(total, np.minimum(unseen, most_total))
+            total = np.maximum(total, np.minimum(np.maximum(cancelling, self._hidden), most_total))
         return Scale(local, total, self._growth, self._own)
 
     def nudge(self, count: int) -> None:

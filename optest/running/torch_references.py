@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 _aten = torch.ops.aten
+_DRAWS = {"rand", "randn", "rand_like", "randn_like"}
 # Products check no values, and large ones are too slow for the host.
 _PRODUCTS = {_aten.mm, _aten.bmm, _aten.addmm, _aten.baddbmm, _aten.convolution}
 _LARGE = 2**18  # elements of an operand; a table of positions is smaller
@@ -44,6 +45,9 @@ class InFloat64(TorchFunctionMode):  # type: ignore[misc]
             # The bits that it wants to see are those of a float32.
             wants_single = args[0].dtype == torch.float64 and dtype.itemsize == 4
             return (args[0].float() if wants_single else args[0]).view(dtype)
+        if name in _DRAWS and keywords.get("dtype") in (None, torch.float32):
+            # One seed gives other numbers in float64, and the kernel draws them in float32.
+            return func(*args, **keywords | {"dtype": torch.float32}).double()
         if name in ("__get__", "__set__"):  # attributes, such as .grad
             return func(*args, **keywords)
         # A tensor that is written to must stay the same tensor.

@@ -14,16 +14,6 @@ VALUES = np.random.default_rng(0).standard_normal((6, 9)).astype(np.float32)
 
 
 @pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
-def jax():
-    return pytest.importorskip("jax")
-
-
-@pytest.fixture
 def x(torch):
     return torch.tensor(VALUES)
 

@@ -8,16 +8,6 @@ import optest
 VALUES = np.random.default_rng(0).standard_normal((4, 64)).astype(np.float32)
 
 
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
-def jax():
-    return pytest.importorskip("jax")
-
-
 def dtypes_seen(reference, kernel, x):
     seen = set()
 
@@ -48,6 +38,13 @@ def test_torch_stays_in_float64(torch, upcast):
 
     assert dtypes_seen(reference, torch.clone, torch.tensor(VALUES)) == {"torch.float64"}
     assert torch.get_default_dtype() == torch.float32
+
+
+def test_a_seed_gives_both_sides_the_same_mask(torch):
+    def dropout(x):
+        return 2 * x * (torch.rand(x.shape, generator=torch.Generator().manual_seed(0)) < 0.5)
+
+    assert optest.check(dropout, dropout, torch.tensor(VALUES), nan="unspecified").share == 0
 
 
 def test_torch_keeps_the_casts_that_are_meant(torch):

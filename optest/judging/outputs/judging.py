@@ -45,8 +45,8 @@ class Answer:
     arrays: Arrays
     outputs: Arrays
     ignored: Sequence[NDArray | bool]  # by output: elements with no right value
-    # By output: the test that a result last passed on a whole output, to be tried first next time.
-    passed: dict[int, Noise] = field(default_factory=dict)
+    # By output: the noise that was last measured for all of it, to be tried first next time.
+    noise: dict[int, Noise] = field(default_factory=dict)
 
 
 @dataclass
@@ -144,6 +144,8 @@ class Judge:
                 if not self.power.has_told:
                     self._try_zeros(experiment, comparison, test)
                 break
+            if judgement.wrong.any() and _only_nans(comparison, judgement.wrong):
+                break  # no fuller model explains a NaN
         return judgement
 
     def _try_zeros(self, experiment: Answer, comparison: Comparison, test: Test) -> None:
@@ -203,13 +205,13 @@ class Judge:
         test = partial(Comparison.against, lenient=lenient, pooled=pooled)
         yield partial(test, noise=Noise.of(rough_scale(comparison.expected), self.precision))
         remembers = reference.chosen is EVERY_ELEMENT
-        if remembers and self._position in experiment.passed:
-            yield partial(test, noise=experiment.passed[self._position])
+        if remembers and self._position in experiment.noise:
+            yield partial(test, noise=experiment.noise[self._position])
         saturated = not is_floating(self._dtype) and comparison.expected != reference.value
         for scale in self._scales.estimates(reference, pooled, lenient):
             noise = Noise.of(scale, self.precision).without(saturated)
             if remembers:
-                experiment.passed[self._position] = noise
+                experiment.noise[self._position] = noise
             yield partial(test, noise=noise)
         for jumps in reference.jumps(self.precision.coarsest, noise.total):
             if jumps.any():
@@ -233,3 +235,7 @@ class Judge:
         if any(is_floating(x.dtype) for x in experiment.arrays):
             return False
         return all((r == np.rint(r)).all() for r in (expected, given))
+
+
+def _only_nans(comparison: Comparison, wrong: NDArray) -> bool:
+    return bool((np.isnan(comparison.actual) | np.isnan(comparison.ideal))[wrong].all())
