@@ -31,7 +31,7 @@ class LeNet:
             self._weights.append(rng.uniform(-bound, bound, shape).astype(np.float32))
         # Activations are NHWC here, while Caffe flattens them channel by channel.
         by_position = self._weights[2].reshape(500, 50, 16).transpose(0, 2, 1)
-        self._weights[2] = by_position.reshape(500, 800)
+        self._weights[2] = np.ascontiguousarray(by_position).reshape(500, 800)
         self._biases = [np.zeros(shape[0], np.float32) for shape in _WEIGHT_SHAPES]
         self._velocities = [np.zeros_like(each) for each in (*self._weights, *self._biases)]
 
@@ -49,18 +49,15 @@ class LeNet:
         weight_decay: float = 0.0005,
     ) -> float:
         """One step of Caffe's SGD. Returns the mean loss before the update."""
+        from .solver import descend  # here, so that importing the models loads no Numba
+
         tape = _Tape(self._use_mkldnn)
         logits = self._forward(images, tape)
         losses = tape.call("softmax_with_cross_entropy", logits, np.reshape(labels, (-1, 1)))
         loss = tape.call("mean", losses)
         gradients = tape.gradients()
         for value, velocity in zip((*self._weights, *self._biases), self._velocities, strict=True):
-            step = gradients[id(value)]
-            step += weight_decay * value
-            step *= learning_rate
-            velocity *= momentum
-            velocity += step
-            value -= velocity
+            descend(value, velocity, gradients[id(value)], learning_rate, momentum, weight_decay)
         return float(loss)
 
     def _forward(self, images: Array, tape: "_Tape") -> Array:
