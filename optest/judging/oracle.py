@@ -56,16 +56,20 @@ class Oracle:
             self._require_repeatable(results)
         return results
 
-    def on(self, inputs: Sequence[NDArray]) -> Arrays | None:
-        """The answer on other inputs, or None where the reference refuses them."""
+    def on(self, inputs: Sequence[NDArray], spare: int | None = None) -> Arrays | None:
+        """The answer on other inputs, or None where the reference refuses them.
+
+        `spare` is the position of a float64 input that the caller no longer needs. It is not
+        copied, and nor are the results, which the next call may then overwrite.
+        """
         try:
-            return _as_arrays(self._call(inputs))
+            return _as_arrays(self._call(inputs, spare), copy=spare is None)
         except Exception:
             return None
 
-    def near(self, inputs: Sequence[NDArray], like: Arrays) -> Arrays:
+    def near(self, inputs: Sequence[NDArray], like: Arrays, spare: int | None = None) -> Arrays:
         """Float64 results shaped as `like`, with NaN where there is nothing to compare with it."""
-        results = self.on(inputs)
+        results = self.on(inputs, spare)
         if results is None or [r.shape for r in results] != [r.shape for r in like]:
             return tuple(np.full(r.shape, np.nan) for r in like)
         return tuple(r.astype(FLOAT64, copy=False) for r in results)
@@ -90,8 +94,8 @@ class Oracle:
         lost = (coarse != 0) & (np.abs(fine - coarse) > np.abs(coarse) / 4)
         return bool(np.count_nonzero(lost) > lost.size / 3)
 
-    def _call(self, inputs: Sequence[NDArray]) -> Any:
-        return self._reference(*map(widen, inputs))
+    def _call(self, inputs: Sequence[NDArray], spare: int | None = None) -> Any:
+        return self._reference(*(x if i == spare else widen(x) for i, x in enumerate(inputs)))
 
     def _require_repeatable(self, results: Arrays) -> None:
         """Sums in another order may differ in their last bits, but no more."""
@@ -123,10 +127,10 @@ class Oracle:
                 )
 
 
-def _as_arrays(answer: Any) -> Arrays:
+def _as_arrays(answer: Any, copy: bool = True) -> Arrays:
     results = tuple(map(np.asarray, as_tuple(answer)))
     for result in results:
         if result.dtype not in ALL_DTYPES:
             found = "None" if answer is None else f"dtype {result.dtype}"
             raise TypeError(f"the reference must return real arrays, or a tuple; got {found}")
-    return tuple(map(widen, results))
+    return tuple(map(widen, results)) if copy else results

@@ -49,10 +49,7 @@ class Sensitivity:
 
     @cached_property
     def floating(self) -> list[int]:
-        """Positions of the inputs that are moved. A mask of zeros and ones is not, beside other
-        floats: nothing rounds it, and (1 - mask) * -1e9 would make every element look uncertain."""
-        found = [i for i, x in enumerate(self.inputs) if is_floating(x.dtype) and x.size]
-        return [i for i in found if not _is_zeros_and_ones(self.inputs[i])] or found
+        return rounded_positions(self.inputs)
 
     def whole(self) -> "Sensitivity":
         return replace(self, chosen=EVERY_ELEMENT)
@@ -128,6 +125,13 @@ class Sensitivity:
             stepped = np.abs(up + down) > noise
             found = np.maximum(found, stepped * np.maximum(np.abs(up), np.abs(down)))
             yield found
+
+
+def rounded_positions(inputs: Arrays) -> list[int]:
+    """Positions of the inputs that are moved. A mask of zeros and ones is not, beside other
+    floats: nothing rounds it, and (1 - mask) * -1e9 would make every element look uncertain."""
+    found = [i for i, x in enumerate(inputs) if is_floating(x.dtype) and x.size]
+    return [i for i in found if not _is_zeros_and_ones(inputs[i])] or found
 
 
 def _is_zeros_and_ones(x: NDArray) -> bool:

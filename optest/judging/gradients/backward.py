@@ -78,7 +78,8 @@ class Backward(Session[Pullback]):
         for r, old, grad_out, live in zip(
             outputs, self._outputs, grad_outs, self._live, strict=True
         ):
-            if live and not (self.fitting(r, grad_out.dtype) | ~np.isfinite(old)).all():
+            # Where the given answer is infinite, as under a mask, this one may be too.
+            if live and np.isfinite(old[~self.fitting(r, grad_out.dtype)]).any():
                 return None
         linearisation = Linearisation(
             self._setting, inputs, self._setting.flat(outputs), self.rng, given

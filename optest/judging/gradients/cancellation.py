@@ -43,8 +43,8 @@ def grant_usual_terms(projection: Projection, main: Slope, ordinary: Ordinary) -
     limit = limit if projection.groups.inputs_each > 1 else ALONE
     usual = min(_pooled(dependence.slopes, each) for each in (limit, ORDINARILY))
     usual *= rms(main.direction)
-    # The other inputs may be factors of the terms, but this one must not raise them.
-    most = usual * math.prod(max(1, factor) for factor in enlargement.values())
+    # Each input may be a factor of the terms, but they grow no faster, as exp(x) would have them.
+    most = usual * own * math.prod(max(1, factor) for factor in enlargement.values())
     here = min(_pooled(main.value, limit), most)
     if ordinary.is_multilinear():  # no terms are hidden, but a transform spreads its errors evenly
         projection.grant_evenly(projection.arithmetic * here, main)
@@ -68,15 +68,15 @@ def grant_cancelled_terms(
     enlargement, dependence = ordinary.enlargement(point), ordinary.dependence(position)
     # The slope that outputs of this size would have, if no terms cancelled.
     size = point.directions[position].size / min(1, enlargement[position] or 1) or 1
-    per_output = rms(slope.direction) / size / projection.groups.inputs_each**0.5
+    natural = point.rounded_outputs * (rms(slope.direction) / size)
     if vanishes(point, main, others, ordinary):
         # Such a gradient, as of a bias before a norm, sums the terms of the other gradients.
         terms = max((rms(other.value) / (rms(other.direction) or 1) for other in others), default=0)
         terms *= max(1, *enlargement.values())  # a rounding of any input unbalances them
         projection.grant_evenly(projection.relative * terms * rms(main.direction), main)
-        projection.grant(projection.relative * per_output * point.rounded_outputs)
+        projection.grant(projection.relative * natural)
     elif not dependence.is_linear:
-        projection.grant(projection.arithmetic * per_output * point.rounded_outputs)
+        projection.grant(projection.arithmetic * natural / projection.groups.inputs_each**0.5)
     if not dependence.has_pole:
         origin = finite_or_zero(point.slope_at(point.without(position), position, slope.direction))
         cancelled = np.minimum(np.abs(origin), np.abs(origin - slope.value))

@@ -27,7 +27,7 @@ def require_fine_reference(point: Point, slopes: Sequence[Slope]) -> None:
             sample(point.difference(slope.position, slope.direction, step)).copy()
             for step in (WIDE_STEP, 2 * WIDE_STEP)
         )
-        noise = KINK * np.maximum(np.abs(wide), steepest) + KINK_FUZZ * sample(point.fuzz_of(slope))
+        noise = KINK * np.maximum(np.abs(wide), steepest) + KINK_FUZZ * point.sampled_fuzz(slope)
         is_lost = np.abs(wide - sample(slope.forward)) > DISAGREEMENT * np.abs(wider - wide) + noise
         if slope.singular is not None:
             is_lost &= ~sample(slope.singular)

@@ -4,15 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from optest.judging.intermediates import rounded_constants
-from optest.judging.noise import DEVIATION, ELEMENT_LIMIT, OWN_ROUNDING_MARGIN
-from optest.judging.sensitivity import Sensitivity
+from optest.judging.noise import ELEMENT_LIMIT
+from optest.judging.sensitivity import rounded_positions
 from optest.judging.statistics import finite_or_zero, peak, rms, signed_weights
 from optest.model.rounding import NDArray, format_of, widen
 
 from .directions import typical
 from .projection import Projection
-from .setting import split
 from .slopes import FINE_STEP, KINK, STEP, Point, Slope
 
 REACH = 4.0  # roundoffs by which a kernel's intermediates may land beyond a kink
@@ -25,6 +23,7 @@ TIGHTEST = 2.0**-4  # a slope that changes by this much over the least reach has
 # An output that sums many kinks may be moved this much further than by any of the moves tried.
 POOLED_KINKS = 2.0
 RARE = 0.01  # as a share of an input
+FURTHEST = 8.0  # roundoffs of the inputs for one of the output; a logsumexp of 1,000 values takes 7
 OTHER_STEPS = 2.5, 6.0  # times the usual step
 
 
@@ -43,47 +42,58 @@ def grant_roundings(projection: Projection, has_pole: bool, rng: np.random.Gener
     A kernel may also work from its stored output. That is right for inputs which are off by as
     much as it takes to move the output by its rounding, so the allowance grows to match.
     """
-    point, slope, groups = projection.point, projection.slope, projection.groups
+    point, slope = projection.point, projection.slope
     reach = max(REACH * point.setting.precision.coarsest, LEAST_REACH)
-    fan_in = max(1, groups.inputs_each / max(groups.outputs_each, 1))
-    margin = POOLED_KINKS if fan_in > 1 else 1.0
+    margin = POOLED_KINKS if projection.groups.fan_in > 1 else 1.0
     squares = np.zeros((4, slope.value.size))
     for _ in range(PAIRS):
         far = _Response.of(point, slope, _independent(point, reach, rng), reach, margin)
         near, steepness = _with_other_signs(point, slope, rng)
         squares += np.square([far.bending, near.bending, near.outputs, steepness * WEIGHTS_RMS])
-    far_bending, near_bending, response, steepness = np.sqrt(squares / PAIRS) / WEIGHTS_RMS
-    bending, steepness = (
-        np.maximum(far_bending, near_bending),
-        np.maximum(steepness, abs(slope.value)),
-    )
+    *bendings, outputs, steepness = np.sqrt(squares / PAIRS) / WEIGHTS_RMS
+    steepness = np.maximum(steepness, np.abs(slope.value))
     # Independent moves do not shift a long sum as far as its own rounding does.
     scaled = {
-        i: _Response.of(point, slope, {i: reach * finite_or_zero(widen(each.x))}, reach, margin)
-        for i, each in point.directions.items()
+        i: _Response.of(point, slope, {i: reach * finite_or_zero(widen(x))}, reach, margin)
+        for i, x in _rounded_inputs(point).items()
     }
-    bending = np.max([bending, *(each.bending for each in scaled.values())], 0)
-    response = np.max([response, *(each.outputs for each in scaled.values())], 0)
+    found = _Response(
+        np.max([*bendings, *(each.bending for each in scaled.values())], 0),
+        np.max([outputs, *(each.outputs for each in scaled.values())], 0),
+    )
+    own = None if has_pole else scaled.get(slope.position)
+    moved = np.maximum(found.bending, _referred_back(projection, found, own, steepness))
+    unseen = np.sqrt(steepness**2 - slope.value**2)
+    projection.grant(projection.relative * np.hypot(moved, unseen))
 
+
+def _referred_back(
+    projection: Projection, found: "_Response", own: "_Response | None", steepness: NDArray
+) -> NDArray:
+    """The change of the slope when the inputs move so far that the output changes by its own size.
+
+    `own` is the response to the differentiated input alone. The estimate is linear, and would be
+    infinite where the output is level, so it is capped by the slopes that such an output can have.
+    """
+    point, slope, fan_in = projection.point, projection.slope, projection.groups.fan_in
+    size = np.abs(point.rounded_outputs)
     natural = point.directions[slope.position].weight / fan_in**0.5
 
-    def from_stored(size: NDArray, per_output: NDArray) -> NDArray:
+    def capped(size: NDArray, per_output: NDArray) -> NDArray:
         steepest = STEEPEST * np.maximum(size * natural, peak(slope.value))
         return np.asarray(np.minimum(np.nan_to_num(size * per_output), steepest))
 
-    per_output = bending / response
+    moved = capped(size, found.bending / found.outputs)
+    if own:  # the part of the output that is due to this input may stand for that input alone
+        part = np.abs(point.outputs - point.without(slope.position).outputs)
+        moved = np.maximum(moved, capped(np.fmin(part, size), own.bending / own.outputs))
     if fan_in > 1:
-        # An output that pools many inputs may scale their slopes as a whole, even where those have
+        # An output that pools many inputs may scale all their slopes, even where those have
         # levelled off. The outputs whose slopes still bend show by how much.
-        pooled = steepness * (bending @ bending) / (bending @ (steepness * response))
-        per_output = np.fmax(per_output, pooled)
-    moved = np.maximum(bending, from_stored(np.abs(point.rounded_outputs), per_output))
-    if not has_pole:  # the part of the output that is due to this input may stand for it alone
-        own, origin = scaled[slope.position], point.without(slope.position)
-        part = np.abs(finite_or_zero(point.outputs - origin.outputs))
-        moved = np.maximum(moved, from_stored(part, own.bending / own.outputs))
-    unseen = np.sqrt(steepness**2 - slope.value**2)
-    projection.grant(projection.relative * np.hypot(moved, unseen))
+        rate = (found.bending @ found.bending) / (found.bending @ (steepness * found.outputs))
+        within_reach = rate * steepness * np.minimum(size, FURTHEST * found.outputs)
+        moved = np.fmax(np.maximum(moved, capped(size, rate * steepness)), within_reach)
+    return moved
 
 
 @dataclass(frozen=True)
@@ -133,32 +143,6 @@ def _with_other_signs(
     return _Response(found.bending * is_smooth, found.outputs), steepness
 
 
-def grant_rounded_constants(projection: Projection, rng: np.random.Generator) -> None:
-    """A constant that the kernel works out, such as an angle, is off in its slopes as it is in
-    the outputs of a forward kernel."""
-    point, slope, setting = projection.point, projection.slope, projection.point.setting
-    # The input may be zero, but a whole direction further on, every constant has its effect.
-    directions = point.directions[slope.position]
-    moved = _moved(point, {slope.position: slope.direction.reshape(directions.x.shape)}, 1)
-    per_unit = directions.weight / np.hypot(directions.weight, directions.size) * (slope.value != 0)
-    outputs, effects = tuple(split(moved.outputs, setting.output_shapes)), []
-    for k, (output, live) in enumerate(zip(outputs, setting.live, strict=True)):
-        if not (live and output.size):
-            effects.append(np.zeros(output.size))
-            continue
-        reference = Sensitivity(setting.oracle, moved.inputs, outputs, k, rng)
-        response = reference.response(reference.floating, reference.independent)
-        fed = (
-            np.count_nonzero(reference.fan_out(i)) * point.inputs[i].size
-            for i in reference.floating
-        )
-        terms = max(fed, default=0) / output.size
-        scale = np.maximum(np.hypot(reference.value, response), typical(output))
-        effects.append(rounded_constants(reference, scale, terms))
-    roundoff = DEVIATION * OWN_ROUNDING_MARGIN * setting.precision.arithmetic
-    projection.grant(roundoff * per_unit * np.concatenate(effects))
-
-
 def grant_flushing(projection: Projection, main: Slope) -> None:
     """Subnormal numbers may be read and stored as zero on a probe, or by contract. On the given
     inputs they may too, so long as they are too rare and small to be what is being tested."""
@@ -198,11 +182,15 @@ def _drift(slope: Slope, at: Point) -> NDArray:
     return finite_or_zero(at.difference(slope.position, slope.direction) - slope.forward)
 
 
+def _rounded_inputs(point: Point) -> dict[int, NDArray]:
+    return {i: point.inputs[i] for i in rounded_positions(point.inputs)}
+
+
 def _independent(point: Point, reach: float, rng: np.random.Generator) -> dict[int, NDArray]:
     moves = {}
-    for i, directions in point.directions.items():
-        x = finite_or_zero(widen(directions.x))
-        sizes = np.where(directions.x == 0, ZERO_REACH * directions.weight, reach * x)
+    for i, x in _rounded_inputs(point).items():
+        least = ZERO_REACH * point.directions[i].weight
+        sizes = np.where(x == 0, least, reach * finite_or_zero(widen(x)))
         moves[i] = sizes * signed_weights(rng, x.shape)
     return moves
 

@@ -12,6 +12,7 @@ LEAST_WEIGHT = 2.0**-8  # of an element's own size, so that a step changes it at
 # spike. The usual fills start at -1e4.
 OUTLYING = 2.0**12
 NEARLY_ALL = 0.98
+PERIOD = 2**17 - 1  # a prime; a direction repeats after this, since drawing costs more than copying
 
 
 def typical(values: NDArray, share: float = 0.25) -> float:
@@ -61,7 +62,7 @@ class Directions:
 
     def signs(self, rng: np.random.Generator) -> NDArray:
         """Random signed weights, alike for the elements that must move together."""
-        drawn = signed_weights(rng, (self.x.size,))
+        drawn = np.resize(signed_weights(rng, (min(self.x.size, PERIOD),)), self.x.size)
         return drawn[self._classes] if self.moves_together else drawn
 
     def random(self, rng: np.random.Generator, outlying: bool = False) -> NDArray:

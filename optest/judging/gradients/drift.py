@@ -7,6 +7,7 @@ from optest.judging.noise import PERSISTENT_BIAS
 from optest.judging.statistics import rms
 from optest.model.rounding import NDArray, format_of, widen
 
+from .conditioning import grant_reference_noise
 from .linearisation import Linearisation
 from .projection import Projection
 
@@ -35,30 +36,40 @@ def drift(
     found = _measured(projection, grad_out, gradient)
     if found and abs(found[0]) > found[1]:
         projection.point.complete(projection.slope)
-        # Kinks that refinement finds lie to either side by chance, and so make no drift.
-        leeway = projection.slope.leeway
-        while (found := _measured(projection, grad_out, gradient, leeway)) and abs(
-            found[0]
-        ) > found[1]:
-            if not linearisation.refine(projection):
-                break
-    return found
+        grant_reference_noise(projection, precisely=False)
+        found = _measured(projection, grad_out, gradient)
+    if not found:
+        return None
+    error, limit = found
+    bias = 0.0
+    while abs(error) > limit + bias:
+        main = linearisation.projections[position][0]
+        residuals = main.residuals(grad_out, gradient, lenient=False)
+        bias = SECOND_ORDER * float(
+            residuals.deviation @ residuals.deviation / residuals.squares.sum()
+        )
+        if abs(error) > limit + bias and not linearisation.refine(main):
+            break
+    return error, limit + bias
 
 
 def _measured(
-    projection: Projection, grad_out: NDArray, gradient: NDArray, leeway: NDArray | None = None
+    projection: Projection, grad_out: NDArray, gradient: NDArray
 ) -> tuple[float, float] | None:
-    residuals = projection.residuals(grad_out, gradient, lenient=False)
-    usable = np.isfinite(residuals.leeway)
-    found, expected = residuals.found[usable].sum(), residuals.expected[usable].sum()
-    if not found > 0:
+    point, slope, groups = projection.point, projection.slope, projection.groups
+    found, expected = (
+        groups.sum_inputs(gradient * slope.direction),
+        groups.dot_outputs(grad_out, slope.value),
+    )
+    if slope.singular is not None:
+        usable = groups.sum_outputs(np.abs(grad_out) * slope.singular) == 0
+        found, expected = found[usable], expected[usable]
+    if not found.sum() > 0:
         return None
-    point, slope = projection.point, projection.slope
-    stored = format_of(projection.dtype)
-    limit = PERSISTENT_BIAS * max(point.setting.precision.intermediate, stored.roundoff)
-    limit += COHERENT_DEVIATIONS * projection.arithmetic
-    limit += SECOND_ORDER * (residuals.deviation[usable] ** 2).sum() / residuals.squares.sum()
-    # The reference's own errors may all lean the same way, as may kinks too slight to be found.
-    for unknown in point.fuzz_of(slope), slope.error, leeway, *projection.scatter:
-        limit += 0 if unknown is None else np.abs(grad_out) @ np.abs(unknown) / found
-    return 1 - expected / found, float(limit)
+    roundoff = max(point.setting.precision.intermediate, format_of(projection.dtype).roundoff)
+    limit = PERSISTENT_BIAS * roundoff + COHERENT_DEVIATIONS * projection.arithmetic
+    if slope.error is not None:
+        # The reference's own errors may all lean the same way, and so may kinks.
+        for unknown in point.fuzz_of(slope), slope.error, slope.leeway, *projection.scatter:
+            limit += 0 if unknown is None else np.abs(grad_out) @ np.abs(unknown) / found.sum()
+    return 1 - expected.sum() / found.sum(), float(limit)

@@ -38,6 +38,11 @@ class Groups:
         return sum(map(math.prod, self.output_shapes)) // self.count
 
     @property
+    def fan_in(self) -> float:
+        """Inputs for each output, where there are more of them."""
+        return max(1, self.inputs_each / max(self.outputs_each, 1))
+
+    @property
     def of_input(self) -> NDArray:
         """The group of each element."""
         return self._number(self.shape, self.axes)
@@ -68,12 +73,6 @@ class Groups:
 
     def dot_outputs(self, a: NDArray, b: NDArray) -> NDArray:
         return self._over_outputs(a, b)
-
-    def moments_of_inputs(self, terms: NDArray) -> tuple[NDArray, NDArray]:
-        return self.sum_inputs(terms), self.dot_inputs(terms, terms)
-
-    def moments_of_outputs(self, terms: NDArray) -> tuple[NDArray, NDArray]:
-        return self.sum_outputs(terms), self.dot_outputs(terms, terms)
 
     def describe(self, group: int) -> str:
         """The index expression of one group, as [3, :]."""

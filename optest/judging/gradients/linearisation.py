@@ -21,12 +21,12 @@ from .conditioning import (
     grant_first_rounding,
     grant_flushing,
     grant_reference_noise,
-    grant_rounded_constants,
     grant_roundings,
 )
 from .directions import typical
 from .finiteness import finite_part
 from .groups import Groups, find_groups
+from .intermediates import grant_own_cancellation, grant_rounded_constants
 from .locating import gradient_failure
 from .ordinary import Ordinary
 from .projection import Projection, Residuals
@@ -156,6 +156,7 @@ class Linearisation:
             self._grant_recomputed_exponents,
             self._grant_roundings,
             lambda each: grant_flushing(each, self.projections[each.slope.position][0].slope),
+            lambda each: grant_own_cancellation(each, self._rng),
             lambda each: grant_rounded_constants(each, self._rng),
             lambda each: grant_reference_noise(each, self._is_precise(each)),
         ]
@@ -174,6 +175,8 @@ class Linearisation:
         """Probes come back to the given inputs, but need only one direction for each of them."""
         for position, found in self.projections.items():
             del found[1:GIVEN_DIRECTIONS]
+            if not (self._precise or found[0].refinements):
+                found[0].slope.forget_other_side()
             self.ordinary.dependence(position)  # now, while no probe's arrays are in memory
 
     def _usable(

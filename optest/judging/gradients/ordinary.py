@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from optest.judging.oracle import replaced
 from optest.judging.statistics import finite_or_zero, quantile, rms, sample
 from optest.model.rounding import NDArray
 
@@ -15,6 +16,9 @@ POLE = 4.0  # a function that is this much steeper at zero than nearly anywhere 
 NEARLY_ALL = 0.9  # as a share of the outputs
 SAME_SLOPE = 2.0**-12  # relative; the noise of an ill-conditioned reference stays below it
 LEVEL = 2.0**-6  # of the mean slope from zero: what is left is the effect of an epsilon
+WITNESSES = 8  # outputs with different slopes; fewer could steepen alike by chance
+STEEPENING = 1.5  # as the input is halved: a norm's slope doubles, less the effect of its epsilon
+SAME_FACTOR = 1.125  # between the quartiles, which the rows of a norm stay within
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,9 @@ class Ordinary:
         scaled = {
             i: given.directions[i].scaled(1 / f) for i, f in self.enlargement().items() if f > 1
         }
-        return given.at([scaled.get(i, x) for i, x in enumerate(given.inputs)]) if scaled else given
+        if not scaled:  # a point of its own, whose directions keep no ties
+            return Point(given.setting, given.inputs, given.outputs)
+        return given.at([scaled.get(i, x) for i, x in enumerate(given.inputs)])
 
 
 def _dependence(point: Point, position: int, rng: np.random.Generator) -> Dependence:
@@ -72,11 +78,27 @@ def _dependence(point: Point, position: int, rng: np.random.Generator) -> Depend
     differs = ~(np.abs(at_origin - here) <= SAME_SLOPE * np.abs(here)) & (here != 0)
     steepest = quantile(np.abs(here[differs]), NEARLY_ALL)
     has_pole = quantile(np.abs(at_origin[differs])) > POLE * steepest
+    has_pole = has_pole or _is_power_law(point, position, direction, here, differs)
     rise = rms(finite_or_zero(sample(point.outputs) - sample(origin.outputs)))
     fan_in = max(1, direction.size / max(point.outputs.size, 1))
     is_level = rms(here) / unit * directions.size * fan_in**0.5 < LEVEL * rise
     is_linear = rms(at_origin - here) <= SAME_SLOPE * rms(here)
     return Dependence(here / unit, is_linear, has_pole, is_noise or (has_pole and is_level))
+
+
+def _is_power_law(
+    point: Point, position: int, direction: NDArray, here: NDArray, chosen: NDArray
+) -> bool:
+    """Whether halving the input steepens every slope by one factor, as it does near a pole.
+
+    That tells a norm whose epsilon is not much smaller than its input from a saturating curve.
+    """
+    if np.unique(np.abs(here[chosen])).size < WITNESSES:
+        return False
+    halved = point.at(replaced(point.inputs, position, point.directions[position].scaled(0.5)))
+    ratios = sample(halved.difference(position, direction))[chosen] / here[chosen]
+    low, high = (quantile(ratios, share) for share in (0.25, 0.75))
+    return low > STEEPENING and high < SAME_FACTOR * low
 
 
 def _sampled_slope(point: Point, position: int, direction: NDArray) -> tuple[NDArray, bool]:

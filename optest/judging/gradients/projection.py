@@ -48,6 +48,10 @@ class Residuals:
         return np.asarray(np.fmax(excess / (self.deviation + np.finfo(float).tiny), 0))
 
 
+def _moments(groups: Groups, terms: NDArray) -> tuple[NDArray, NDArray]:
+    return groups.sum_inputs(terms), groups.dot_inputs(terms, terms)
+
+
 def _share(scores: NDArray, pooled: bool) -> float:
     spread = rms(scores) / rms_limit(scores.size) if pooled else 0.0
     return max(peak(scores) / ELEMENT_LIMIT, spread)
@@ -118,26 +122,36 @@ class Projection:
     def residuals(self, grad_out: NDArray, gradient: NDArray, lenient: bool) -> Residuals:
         """Both arrays are flat, and `grad_out` is float64."""
         slope, groups, fuzz = self.slope, self.groups, self.slope.fuzz
-        found, squares = groups.moments_of_inputs(gradient * slope.direction)
-        expected, steepness = groups.moments_of_outputs(grad_out * slope.value)
+        found, squares = _moments(groups, gradient * slope.direction)
+        expected, tolerance = (
+            groups.dot_outputs(grad_out, slope.value),
+            self.point.setting.case.tolerance,
+        )
+        if lenient and not tolerance:  # most right gradients pass on their own size alone
+            deviation = PROBE_LENIENCY * self.relative * np.sqrt(squares)
+            plain = Residuals(found, expected, deviation, np.zeros(groups.count), squares)
+            if plain.share(pooled=False) <= 1:
+                return plain
+        scratch = np.empty(grad_out.shape)
         power = groups.dot_outputs(grad_out, grad_out)
 
         def weighted(by_output: NDArray) -> NDArray:
-            terms = grad_out * by_output
-            return groups.dot_outputs(terms, terms)
+            np.multiply(grad_out, by_output, out=scratch)
+            return groups.dot_outputs(scratch, scratch)
 
+        steepness = weighted(slope.value)
         variance = fuzz.per_output**2 * weighted(self.point.rounded_outputs)
         variance += fuzz.per_slope**2 * steepness + fuzz.least**2 * power
         if slope.error is not None:
             variance += weighted(slope.error)
         leeway = self._leeway(grad_out)
-        if tolerance := self.point.setting.case.tolerance:
+        if tolerance:
             sizes = np.abs(widen(gradient))
             granted = tolerance.atol + tolerance.relative * np.maximum(sizes, sizes.mean())
             leeway += groups.dot_inputs(granted, np.abs(slope.direction))
         else:
             terms = self.relative**2 * np.maximum(squares, steepness)
-            terms += self.element_variance * self.span * power
+            terms = np.maximum(terms, self.element_variance * self.span * power)
             variance += terms * (1 + (self.magnification * self.arithmetic / self.relative) ** 2)
             variance += self._storage(squares, lenient)
             if self.may_flush or (lenient and self.refinements):

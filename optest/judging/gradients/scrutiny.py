@@ -40,9 +40,6 @@ def scrutinise(experiment: Pullback, results: Arrays, run: Run, rng: np.random.G
         )
         groups = single.groups
         if groups.inputs_each > 1:
-            # Loops forget the last element of a group.
-            is_last = groups.input_ranks == groups.inputs_each - 1
-            single = _judge_apart(experiment, position, result, is_last)
             _judge_apart(experiment, position, result, _dwarfed(groups, result))
             if position in by_autograd:
                 # The worst of many elements is in the tail of any model, so it gets more room.
@@ -50,6 +47,8 @@ def scrutinise(experiment: Pullback, results: Arrays, run: Run, rng: np.random.G
                 _judge_apart(experiment, position, result, worst, lenient=True)
             if setting.case.probed:
                 _judge_blocks(experiment, position, run)
+            is_last = groups.input_ranks == groups.inputs_each - 1  # which loops forget
+            single = _judge_apart(experiment, position, result, is_last)
         if groups.inputs_each == 1 or not single.point.directions[position].moves_together:
             judge_truncation(experiment, single, result, run, rng)
     return share
@@ -71,7 +70,9 @@ def _judge_apart(
 def _dwarfed(groups: Groups, result: NDArray) -> NDArray:
     """The elements that are zero, or far smaller than the others of their group."""
     gradient = finite_or_zero(widen(result).ravel())
-    return np.asarray(np.abs(gradient) <= DWARFED * _group_sizes(groups, gradient))
+    sizes = _group_sizes(groups, gradient)
+    sizes *= DWARFED
+    return np.asarray(np.abs(gradient, out=gradient) <= sizes)
 
 
 def _furthest(groups: Groups, result: NDArray, by_autograd: NDArray) -> NDArray:

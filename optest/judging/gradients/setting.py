@@ -49,9 +49,9 @@ class Setting:
         pairs = zip(outputs, self.live, strict=True)
         return np.concatenate([r.ravel() if live else np.zeros(r.size) for r, live in pairs])
 
-    def reference(self, inputs: Sequence[NDArray]) -> NDArray:
-        """Flat, and NaN if the reference refuses these inputs."""
-        return self.flat(self.oracle.near(inputs, self.outputs))
+    def reference(self, inputs: Sequence[NDArray], spare: int | None = None) -> NDArray:
+        """Flat, and NaN if the reference refuses these inputs. See `Oracle.on` for `spare`."""
+        return self.flat(self.oracle.near(inputs, self.outputs, spare))
 
     def name(self, position: int) -> str:
         return f"gradient of {self.case.input_name(position)}"

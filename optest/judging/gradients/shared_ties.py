@@ -10,8 +10,9 @@ from optest.judging.statistics import rms
 from optest.model.rounding import NDArray, widen
 from optest.model.verdict import CheckFailure
 
+from .directions import typical
 from .pullback import Pullback, Run
-from .slopes import KINK, STEP, Point
+from .slopes import KINK, STEP, Point, Slope
 
 
 def judge_shared_ties(experiment: Pullback, run: Run) -> None:
@@ -19,7 +20,10 @@ def judge_shared_ties(experiment: Pullback, run: Run) -> None:
     linearisation, setting = experiment.linearisation, experiment.linearisation.setting
     if len(setting.positions) < 2 or setting.case.tolerance or linearisation.kinks() is None:
         return
-    tied = np.sum([found[0].slope.corner for found in linearisation.projections.values()], 0) > 1
+    tied = (
+        np.sum([_sharp_corners(found[0].slope) for found in linearisation.projections.values()], 0)
+        > 1
+    )
     if (singular := linearisation.singular()) is not None:
         tied &= ~singular
     if not tied.any():
@@ -39,6 +43,12 @@ def judge_shared_ties(experiment: Pullback, run: Run) -> None:
             f"{' and '.join(map(setting.name, setting.wrt))}: at {np.count_nonzero(tied)} outputs"
             f" where the inputs tie, these add up to {found:.6g}, expected {expected:.6g}"
         )
+
+
+def _sharp_corners(slope: Slope) -> NDArray:
+    """A noisy reference makes slight corners of its own."""
+    size = np.maximum(np.abs(slope.value), typical(slope.value))
+    return np.asarray(slope.corner & (np.abs(slope.forward - slope.value) > KINK**0.5 * size))
 
 
 def _slope_of_a_shift(point: Point) -> tuple[NDArray, NDArray]:

@@ -34,6 +34,10 @@ class Fuzz:
     per_slope: float  # times the slope: the moved input is rounded too
     least: float  # an output near zero may be a difference of typical ones
 
+    def of(self, outputs: NDArray, slopes: NDArray) -> NDArray:
+        rounded = self.per_output * np.abs(outputs)
+        return np.asarray(rounded + self.per_slope * np.abs(slopes) + self.least)
+
 
 @dataclass
 class Slope:
@@ -67,6 +71,11 @@ class Slope:
         if self.leeway is None or self.bend is None:
             return np.zeros(self.value.shape, bool)
         return np.asarray((self.leeway > 0) & (np.abs(self.bend) > self.leeway / 4))
+
+    def forget_other_side(self) -> None:
+        """Go back to the forward difference, which takes less memory, unless there are kinks."""
+        if self.leeway is None and self.singular is None:
+            self.value, self.bend, self.error = self.forward, None, None
 
     def mark_kinks(self, leeway: NDArray, singular: NDArray) -> None:
         if leeway.any():
@@ -122,7 +131,8 @@ class Point:
         x = self.inputs[position]
         moved = np.asarray(direction * step).reshape(x.shape)
         moved += x
-        change = self.setting.reference(replaced(self.inputs, position, moved)) - self.outputs
+        inputs = replaced(self.inputs, position, moved)
+        change = self.setting.reference(inputs, spare=position) - self.outputs
         change *= 1 / step
         return np.asarray(change)
 
@@ -181,20 +191,23 @@ class Point:
     def fuzz_of(self, slope: Slope, step: float | None = None) -> NDArray:
         """By output: the deviation due to the reference's rounding, at the slope's own step."""
         fuzz = slope.fuzz if step is None else self._fuzz(slope.position, slope.value, step)
-        rounded = fuzz.per_output * np.abs(self.rounded_outputs)
-        return np.asarray(rounded + fuzz.per_slope * np.abs(slope.value) + fuzz.least)
+        return fuzz.of(self.rounded_outputs, slope.value)
+
+    def sampled_fuzz(self, slope: Slope) -> NDArray:
+        return slope.fuzz.of(sample(self.rounded_outputs), sample(slope.value))
 
     def is_noise(self, slope: Slope) -> bool:
         """Whether the slope is only the reference's own rounding."""
-        fuzz, value = slope.fuzz, sample(slope.value)
-        noise = fuzz.per_output * np.abs(sample(self.rounded_outputs)) + fuzz.least
+        value, noise = sample(slope.value), self.sampled_fuzz(slope)
         if slope.error is not None:
             noise = np.maximum(noise, np.abs(sample(slope.error)))
         return rms(value / (noise + np.finfo(float).tiny)) <= NOISE_ONLY
 
     def slope_at(self, other: "Point", position: int, direction: NDArray) -> NDArray:
-        """The forward difference at another point, with NaN where it jumps or has no value."""
+        """The central difference at another point, with NaN where it jumps or has no value."""
         slope = other.difference(position, direction)
+        slope += other.difference(position, direction, -STEP)
+        slope /= 2
         size = np.maximum(np.abs(self.rounded_outputs), max(self.typical_output, rms(direction)))
         slope[np.abs(slope) > JUMP / STEP * size] = np.nan
         return slope
@@ -230,7 +243,9 @@ class Point:
         gap = np.abs(error)
         kink = gap > KINK * np.maximum(np.abs(slope.value), least) + KINK_FUZZ * self.fuzz_of(slope)
         if kink.any():
-            singular = kink & (self.coarse | self.jumps(slope.value))
+            singular = kink & (
+                self.coarse | (self.jumps(slope.value) & (gap > KINK**0.5 * np.abs(slope.value)))
+            )
             slope.value, slope.error = slope.value * ~singular, error * ~kink
             slope.mark_kinks(gap * (kink & ~singular), singular)
 

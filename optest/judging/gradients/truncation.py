@@ -35,11 +35,11 @@ def judge_truncation(
         seen = np.hstack([seen, found])
         actual, expected, margin = seen
         share, complaint = truncation(actual, expected, margin, dtype)
-        # With few elements, a rounded intermediate may make each fall short in every draw. But
-        # it does not keep them within one ulp of their right values as well.
+        # A rounded intermediate may make the chosen elements fall short in every draw. But it
+        # does not keep them within one ulp of their right values as well.
         short = np.abs(expected) - np.abs(actual)
         is_exact = (short <= ulp(expected, dtype) + COHERENT_DEVIATIONS * margin).all()
-        if share > 1 and (is_exact or groups.inputs_each == 1):
+        if share > 1 and is_exact:
             raise CheckFailure(f"{setting.name(slope.position)}: {complaint}")
         if not (complaint and is_exact and (short > margin).any()):
             return

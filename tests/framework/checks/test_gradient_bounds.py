@@ -74,6 +74,17 @@ class TestLargeOutputsHideNothing:
 
         tells_apart(make, np.exp, np.linspace(-5, high, 400, dtype=FLOAT32))
 
+    def test_a_mask_of_zeros_and_ones(self):
+        def make(bug):
+            def backward(dy, x, keep):
+                y = softmax(x - (1 - keep) * 1e9)
+                return y * (dy - (dy * y).sum(-1, keepdims=True)) * (1 + bug / 8)
+
+            return backward
+
+        inputs = self.qk[0].astype(BFLOAT16), optest.Fixed(CAUSAL.astype(BFLOAT16))
+        tells_apart(make, lambda x, k: softmax(x - (1 - k) * 1e9), *inputs)
+
     def test_one_huge_input(self):
         def make(bug):
             return lambda dy, x: dy * (x > 0 if bug else sigmoid(x) * (1 + x * sigmoid(-x)))
@@ -130,6 +141,12 @@ class TestAKernelMayReadWhatItStored:
             return lambda dy, x: dy * np.exp(x - through(logsumexp(x), dtype) + bug)
 
         tells_apart(make, logsumexp, 4 * normal(60, 40, dtype=dtype))
+
+    def test_a_term_that_the_reference_cancels_too(self, dtype):
+        def make(bug):
+            return lambda dy, x: dy * (1 - through(1 - np.tanh(x) ** 2, dtype) + bug / 8)
+
+        tells_apart(make, lambda x: x - np.tanh(x), (normal(400) / 16).astype(dtype))
 
     def test_a_gate_beside_a_linear_input(self, dtype):
         def make(bug):

@@ -1,0 +1,71 @@
+"""Errors of values inside the computation, which are measured as they are for a forward kernel.
+
+A value that is off in an output is taken to be off in its slope too, per unit of the input.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from optest.judging.intermediates import own_rounding, rounded_constants
+from optest.judging.noise import DEVIATION, OWN_ROUNDING_MARGIN
+from optest.judging.oracle import replaced
+from optest.judging.sensitivity import Sensitivity
+from optest.judging.statistics import rms
+from optest.model.rounding import NDArray
+
+from .directions import typical
+from .projection import Projection
+from .setting import split
+from .slopes import Point
+
+CANCELS = 4.0  # times what the inputs and the sums explain, which a few roundings stay below
+
+
+def grant_rounded_constants(projection: Projection, rng: np.random.Generator) -> None:
+    """Constants that the kernel works out for itself, such as angles."""
+    point, slope = projection.point, projection.slope
+    directions = point.directions[slope.position]
+    # The input may be zero, but a whole direction further on, every constant has its effect.
+    further = np.asarray(directions.x + slope.direction.reshape(directions.x.shape))
+
+    def measure(reference: Sensitivity, scale: NDArray, terms: float) -> NDArray:
+        return rounded_constants(reference, np.maximum(scale, typical(reference.value)), terms)
+
+    effects = _by_output(point.at(replaced(point.inputs, slope.position, further)), measure, rng)
+    per_unit = directions.weight / np.hypot(directions.weight, directions.size)
+    roundoff = DEVIATION * OWN_ROUNDING_MARGIN * point.setting.precision.arithmetic
+    projection.grant(roundoff * per_unit * effects * (slope.value != 0))
+
+
+def grant_own_cancellation(projection: Projection, rng: np.random.Generator) -> None:
+    """Terms that the reference itself cancels, as in x - tanh(x) or a difference of logarithms."""
+    point, slope = projection.point, projection.slope
+
+    def measure(reference: Sensitivity, scale: NDArray, terms: float) -> NDArray:
+        own = own_rounding(reference)
+        return np.asarray(own * (own > CANCELS * scale * max(terms, 1) ** 0.5))
+
+    if size := point.directions[slope.position].size:
+        per_unit = rms(slope.direction) / size
+        projection.grant(projection.relative * per_unit * _by_output(point, measure, rng))
+
+
+def _by_output(
+    point: Point,
+    measure: Callable[[Sensitivity, NDArray, float], NDArray],
+    rng: np.random.Generator,
+) -> NDArray:
+    """`measure` gets each output, the scale that its inputs explain, and the length of its sums."""
+    setting, found = point.setting, []
+    outputs = tuple(split(point.outputs, setting.output_shapes))
+    for k, (output, live) in enumerate(zip(outputs, setting.live, strict=True)):
+        if not (live and output.size):
+            found.append(np.zeros(output.size))
+            continue
+        reference = Sensitivity(setting.oracle, point.inputs, outputs, k, rng)
+        response = reference.response(reference.floating, reference.independent)
+        reached = {i: np.count_nonzero(reference.fan_out(i)) for i in reference.floating}
+        terms = max((n * point.inputs[i].size / output.size for i, n in reached.items()), default=1)
+        found.append(measure(reference, np.hypot(reference.value, response), float(terms)))
+    return np.concatenate(found)
