@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         register_place,
     )
     from .frontends.tracing import trace
+    from .model.quantized import Quantized
     from .model.wrappers import Fixed, Indices, InOut, Offsets, OneOf
     from .running.autograd import autograd
     from .running.bridge import numpy_reference
@@ -34,6 +35,7 @@ __all__ = [
     "OneOf",
     "OpTest",
     "Place",
+    "Quantized",
     "RawKernel",
     "Variant",
     "autograd",
@@ -58,6 +60,7 @@ __all__ = [
 _MODULES = {
     "optest_kernels.core.kernel": "Variant",
     "optest_kernels.core.place": "Place",
+    "optest.model.quantized": "Quantized",
     "optest.model.wrappers": "Fixed Indices InOut Offsets OneOf",
     "optest.running.autograd": "autograd",
     "optest.running.bridge": "numpy_reference",

@@ -11,7 +11,7 @@ from optest_kernels.core import registry
 from optest_kernels.core.attributes import REQUIRED
 from optest_kernels.core.cases import Case
 from optest_kernels.core.contract import Interval
-from optest_kernels.core.dtypes import Array, is_floating
+from optest_kernels.core.dtypes import MINIFLOATS, Array, is_floating
 from optest_kernels.core.kernel import Variant
 from optest_kernels.core.op import Op
 
@@ -65,6 +65,8 @@ def _runs(op: Op, backward: bool, huge: bool) -> Iterator[Any]:
             markers = pins.out_dtype_markers(op, case.attrs)
             if not _applies(case, variant, huge) or (backward and not _has_gradient(case, markers)):
                 continue
+            if not _takes_results(op, variant, markers):
+                continue
             marks = [pytest.mark.optest(op.name, variant, *markers)]
             if reason := registry.known_difference(op.name, variant, case.name, backward=backward):
                 marks.append(pytest.mark.xfail(reason=f"known difference: {reason}", strict=True))
@@ -76,6 +78,12 @@ def _applies(case: Case, variant: Variant, huge: bool) -> bool:
     suits = case.dtypes is None or variant.dtype in case.dtypes
     too_slow = (case.large or case.huge) and registry.place(variant.place).emulated
     return suits and not too_slow and (huge or not case.huge)
+
+
+def _takes_results(op: Op, variant: Variant, out_dtypes: list[str]) -> bool:
+    """A library is asked for minifloat results only if it has a variant of that dtype."""
+    narrow = [dtype for dtype in MINIFLOATS if dtype.name in out_dtypes]
+    return all(variant._replace(dtype=dtype) in registry.variants(op) for dtype in narrow)
 
 
 def _has_gradient(case: Case, out_dtypes: list[str]) -> bool:

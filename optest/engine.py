@@ -24,6 +24,7 @@ from .running.runner import Runner
 
 Progress: TypeAlias = Callable[[str, int, int], None]  # a probe's name, its number, their count
 
+_GPUS = {"cuda", "cuda_emulated"}  # where a kernel may use tensor cores without saying so
 _MOST_HANGS = 2  # each costs the whole timeout, so after these the remaining probes are left out
 _WAYS_OUT = {
     "shapes": "If this shape is not valid, raise in the reference, raise"
@@ -38,6 +39,9 @@ def run(
     case: Case, runner: Runner, *, only: str | None = None, progress: Progress | None = None
 ) -> Verdict:
     """`only` names the one probe to run. Misuse, such as a reference that raises, is raised."""
+    if case.contract.accumulator is None and _GPUS.intersection(case.device.split()):
+        contract = dataclasses.replace(case.contract, accumulator="tensor_core")
+        case = dataclasses.replace(case, contract=contract)
     with np.errstate(all="ignore"):
         if case.stated is not None:
             return _run_stated(case, runner)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .core.cases import Peer
-from .core.dtypes import BFLOAT16, Array, DType
+from .core.dtypes import BFLOAT16, Array, DType, as_dtype, carrier
 
 OnnxCall = Callable[..., Callable[[], Array]]  # onnx_call or openvino_call
 
@@ -22,8 +22,8 @@ def to_torch(array: Array) -> Any:
     import torch
 
     convert = torch.from_numpy if isinstance(array, np.ndarray) else torch.from_dlpack
-    if array.dtype == BFLOAT16:
-        return convert(array.view(np.int16)).view(torch.bfloat16)
+    if carrier(array.dtype) != array.dtype:
+        return convert(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
     return convert(array)
 
 
@@ -34,9 +34,8 @@ def to_numpy(result: Any) -> np.ndarray[Any, Any]:
     import torch
 
     tensor = result.detach().cpu()
-    if tensor.dtype == torch.bfloat16:
-        return np.asarray(tensor.view(torch.int16).numpy().view(BFLOAT16))
-    return np.asarray(tensor.numpy())
+    dtype = as_dtype(str(tensor.dtype).removeprefix("torch."))
+    return np.asarray(tensor.view(getattr(torch, carrier(dtype).name)).numpy().view(dtype))
 
 
 def onnx_peers(make: Callable[..., Callable[[], Any]]) -> dict[str, Peer]:

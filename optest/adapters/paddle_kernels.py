@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-from optest_kernels.core.dtypes import Array, DType, Shape, is_floating
+from optest_kernels.core.dtypes import FLOAT8S, Array, DType, Shape, is_floating
 from optest_kernels.core.errors import UnsupportedError
 from optest_kernels.core.kernel import Kernel
 
@@ -35,7 +35,7 @@ def _cast(ops: Any, x: Array, *, out_dtype: DType, saturate: bool, **_: Any) -> 
 
     if saturate:
         raise UnsupportedError("Paddle has no saturating cast")
-    if out_dtype.kind == "u" and out_dtype.itemsize > 1:
+    if out_dtype in FLOAT8S or (out_dtype.kind == "u" and out_dtype.itemsize > 1):
         raise UnsupportedError(f"Paddle gives no {out_dtype} data to NumPy")
     return ops.cast(x, getattr(paddle, out_dtype.name))
 

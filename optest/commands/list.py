@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 
 from optest_kernels.core import registry
-from optest_kernels.core.dtypes import ALL_DTYPES, FLOATS, DType
+from optest_kernels.core.dtypes import FLOATS, STANDARD_DTYPES, DType
 from optest_kernels.core.op import Op
 
 _COLUMNS = 120  # when the output is a file or a pipe
@@ -52,6 +52,7 @@ def _rows(op: Op) -> list[tuple[list[str], list[str]]]:
 
 
 def _dtypes(dtypes: list[DType]) -> str:
-    if len(dtypes) == len(ALL_DTYPES):
-        return f"{' '.join(dtype.name for dtype in FLOATS)} bool, all integers"
+    if set(STANDARD_DTYPES) <= set(dtypes):
+        named = [dtype for dtype in dtypes if dtype in FLOATS or dtype not in STANDARD_DTYPES]
+        return f"{' '.join(dtype.name for dtype in named)} bool, all integers"
     return " ".join(dtype.name for dtype in dtypes)

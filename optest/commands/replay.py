@@ -22,6 +22,7 @@ from optest.frontends.settings import contract_of, restored
 from optest.loading import load_source
 from optest.model import trees
 from optest.model.case import HandSet
+from optest.model.quantized import Quantized
 from optest.model.result import Result
 from optest.model.wrappers import Wrapper
 from optest.running.autograd import Autograd
@@ -71,6 +72,8 @@ def _in_their_libraries(saved: SavedCase) -> SavedCase:
     def send(_: trees.Path, leaf: Any) -> Any:
         if isinstance(leaf, Wrapper):
             return dataclasses.replace(leaf, value=send(_, leaf.value))
+        if isinstance(leaf, Quantized):
+            return leaf.holding([send(_, part) for part in leaf.parts().values()])
         library = next(libraries, None) if isinstance(leaf, np.ndarray) else None
         return sent_to(library, leaf) if library else leaf
 

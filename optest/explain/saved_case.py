@@ -11,7 +11,7 @@ from typing import Any, get_origin
 import numpy as np
 
 from optest.model.case import Depth
-from optest_kernels.core.dtypes import BFLOAT16, Array, Shape, as_dtype
+from optest_kernels.core.dtypes import Array, Shape, as_dtype, carrier
 
 from .values import decode, encode
 
@@ -61,8 +61,8 @@ def to_bytes(case: SavedCase) -> bytes:
     layouts = [{"dtype": as_dtype(x.dtype).name, "strides": x.strides} for x in arrays]
     header = {"format": _FORMAT, "version": VERSION, "arrays": layouts, "case": encoded}
     content = io.BytesIO()
-    # .npy has no name for bfloat16, so its bits are stored.
-    np.savez(content, *(x.view(np.uint16) if x.dtype == BFLOAT16 else x for x in arrays))
+    # .npy has no name for bfloat16 or a minifloat, so their bits are stored.
+    np.savez(content, *(x.view(carrier(x.dtype)) for x in arrays))
     with zipfile.ZipFile(content, "a") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header))
     return content.getvalue()
@@ -117,7 +117,7 @@ def _from_version_1(case: SavedCase) -> SavedCase:
 def _read_array(archive: zipfile.ZipFile, position: int, dtype_name: str) -> Array:
     member = io.BytesIO(archive.read(f"arr_{position}.npy"))  # read whole, which checks its CRC
     values, dtype = np.lib.format.read_array(member, allow_pickle=False), as_dtype(dtype_name)
-    if values.dtype != (np.uint16 if dtype == BFLOAT16 else dtype):
+    if values.dtype != carrier(dtype):
         raise ValueError(f"array {position} holds {values.dtype}, not {dtype}")
     return values.view(dtype)
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from optest.model.quantized import Quantized
 from optest.model.wrappers import Fixed, Indices, InOut, Offsets, OneOf, Wrapper
 from optest_kernels.core.dtypes import Array, as_dtype
 
 
-def _built(kind: type[Wrapper], fields: Mapping[str, Any]) -> Wrapper:
+def _built(kind: type, fields: Mapping[str, Any]) -> Any:
     return kind(**fields)
 
 
@@ -22,7 +23,9 @@ _BUILDERS: dict[str, Callable[[Any], Any]] = {
     "dict": dict,
     "namedtuple": lambda fields: namedtuple("Saved", fields)(**fields),
     "OneOf": lambda choices: OneOf(*choices),
-    **{kind.__name__: partial(_built, kind) for kind in (Fixed, Indices, InOut, Offsets)},
+    **{
+        kind.__name__: partial(_built, kind) for kind in (Fixed, Indices, InOut, Offsets, Quantized)
+    },
 }
 
 
@@ -37,7 +40,7 @@ def encode(value: Any, arrays: list[Array]) -> Any:
         return {"dtype": as_dtype(value).name}
     if isinstance(value, type) and issubclass(value, np.generic):
         return {"type": as_dtype(value).name}
-    if isinstance(value, Wrapper):
+    if isinstance(value, Wrapper | Quantized):
         return {type(value).__name__: encode(vars(value), arrays)}
     if isinstance(value, OneOf):
         return {"OneOf": encode(list(value.choices), arrays)}

@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from optest.model.arguments import Argument
+from optest.model.arguments import Argument, Role
 from optest.model.case import AxisNames, Case
 from optest_kernels.core.errors import unknown_name
 
@@ -18,15 +18,20 @@ def parse_axis_names(shapes: Any, case: Case) -> AxisNames | None:
     if not isinstance(shapes, str):
         raise TypeError(f"shapes is a string such as 'm k, k n', not {shapes!r:.80}")
     groups = [group.split() for group in shapes.split(",")]
-    named = [argument for argument in case.arguments if not argument.is_state]
+    named = [argument for argument in case.arguments if _is_named(argument)]
     if len(groups) != len(named):
         raise ValueError(
             f"shapes={shapes!r:.200} describes {len(groups)} array(s), but there are {len(named)}:"
             f" {', '.join(argument.name for argument in named)}"
         )
     sizes: dict[str, int] = {}
-    names = [_names(words, argument, sizes) for words, argument in zip(groups, named, strict=True)]
-    return (*names, *((None,) * each.values.ndim for each in case.arguments[len(named) :]))
+    names = (_names(words, argument, sizes) for words, argument in zip(groups, named, strict=True))
+    return tuple(next(names) if _is_named(x) else (None,) * x.values.ndim for x in case.arguments)
+
+
+def _is_named(argument: Argument) -> bool:
+    """A Quantized has one group of names, for its codes as they are stored."""
+    return not argument.is_state and argument.role is not Role.SCALES
 
 
 def _names(words: list[str], argument: Argument, sizes: dict[str, int]) -> tuple[str | None, ...]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from optest import engine, ledger, rerun
 from optest.explain import keeping
+from optest.explain.arithmetic import with_arithmetic_named
 from optest.explain.message import failed_check
 from optest.explain.saved_case import SavedCase
 from optest.explain.shrinking import shrunk
@@ -48,6 +49,7 @@ def conclude(case: Case, origin: Origin) -> Result:
     with recorded(record) as results:
         with runner_for(case) as runner, _progress() as progress:
             verdict = engine.run(case, runner, progress=progress)
+            verdict = with_arithmetic_named(verdict, runner)
         if verdict.refusal:
             raise verdict.refusal
         if verdict.faults:

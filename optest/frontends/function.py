@@ -28,6 +28,7 @@ from optest_kernels.core.contract import Contract, ContractKeywords
 
 from .conclusion import Origin, conclude
 from .modules import as_functions, with_roles
+from .quantized import InParts, in_parts, output_schemes, with_part_names
 from .settings import Settings, configured, contract_of, saved_settings
 from .signature import STATE_KEYWORD, Signature
 
@@ -64,8 +65,8 @@ def check(
         budget: seconds for the whole check. The result lists the probes that it left out.
         seed: of every random choice that the check makes.
         contract: what this kernel demands or does: out_dtype, compute_dtype, domain, nan,
-            deterministic, clobbers, layout, align, subnormals; and, with a reason, slack and
-            skip_probes.
+            deterministic, clobbers, layout, align, subnormals, overflow, accumulator; and, with
+            a reason, slack and skip_probes.
     """
     call = FunctionCall(kernel, reference, inputs, kwargs, contract_of(contract), seed)
     settings = Settings(
@@ -201,14 +202,18 @@ class FunctionCall:
     def _case(self, kernel: Function, outputs: OutputTree, gradient: Gradient | None) -> Case:
         signature, backward = self.signature, gradient is not None
         signature.require_clobberable(self._contract, backward=backward)
+        if backward and self._schemes:
+            raise TypeError("a quantiser has no gradient: its reference must return plain arrays")
+        reference = InParts(self._reference) if self._schemes else self._reference
         return Case(
             kernel,
-            self._on_host(self._reference, () if backward else signature.updated),
+            self._on_host(reference, () if backward else signature.updated),
             signature.arguments(self._contract, backward=backward),
             signature.scalars,
             self._contract,
             gradient,
-            output_names=outputs.names(),
+            output_names=with_part_names(outputs.names(), self._schemes),
+            quantized_outputs=self._schemes,
             require_finite=True,
             seed=self._seed,
             device=signature.bridge.device,
@@ -217,19 +222,21 @@ class FunctionCall:
     def _on_host(self, reference: Function, updated: tuple[int, ...]) -> Function:
         flat = FlatReference(reference, self.signature.template, updated)
         is_numpy = isinstance(self._reference, NumpyReference)
-        return flat if is_numpy else self.signature.bridge.reference(flat)
+        return self.signature.decoding(flat if is_numpy else self.signature.bridge.reference(flat))
 
     def _output_tree(self) -> OutputTree:
-        """One call of the reference shows how its outputs are nested."""
-        trees = [OutputTree()]
+        """One call of the reference shows how its outputs are nested, and which are quantised."""
+        trees, returned = [OutputTree()], [None]
 
         def observed(*inputs: Any, **keywords: Any) -> None:
-            trees.append(OutputTree.of(self._reference(*inputs, **keywords)))
+            returned.append(self._reference(*inputs, **keywords))
+            trees.append(OutputTree.of(in_parts(returned[-1])))
 
         scalars = {scalar.name: scalar.value for scalar in self.signature.scalars}
         # The engine reports a reference that raises.
         with contextlib.suppress(Exception), np.errstate(all="ignore"):
             self._on_host(observed, ())(*map(widen, self.signature.inputs), **scalars)
+        self._schemes = output_schemes(returned[len(trees) - 1])
         return trees[-1]
 
     def _saved(self, case: Case) -> SavedCase:

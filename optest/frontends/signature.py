@@ -8,7 +8,8 @@ import numpy as np
 
 from optest.model import trees
 from optest.model.arguments import Argument, IndexRules, Role, Scalar, dense_steps, packed_steps
-from optest.model.case import Case
+from optest.model.case import Case, Function
+from optest.model.quantized import Quantized
 from optest.model.rounding import NDArray
 from optest.model.wrappers import Fixed, Indices, InOut, Offsets, OneOf, Wrapper
 from optest.running.bridge import Bridge
@@ -17,6 +18,8 @@ from optest.running.calling import Slot, Template
 from optest.running.library import Library, address_of, place_of
 from optest_kernels.core.contract import GRAD_OUT, Contract
 from optest_kernels.core.dtypes import ALL_DTYPES, Shape, is_floating
+
+from .quantized import Decoding, as_parts
 
 STATE_KEYWORD = "module state"  # under which a module gets its tensors; no real keyword has a space
 _ROLES = {InOut: Role.IN_OUT, Fixed: Role.FIXED, Indices: Role.INDICES, Offsets: Role.OFFSETS}
@@ -36,6 +39,7 @@ class Signature:
     ) -> None:
         self._arguments: list[Argument] = []
         self._scalars: list[Scalar] = []
+        self.quantized: dict[int, Quantized] = {}  # by the position of its codes
         self.originals: list[Any] = []  # the arrays, in the user's own library
         self.owners: list[int | str] = []  # by array: the position or keyword that holds it
         self.top_level: list[int] = []  # the arrays that are positional arguments themselves
@@ -62,7 +66,8 @@ class Signature:
         self.updated = tuple(i for i, x in enumerate(self._arguments) if x.role is Role.IN_OUT)
 
     def differentiable(self) -> list[int]:
-        return [i for i, x in enumerate(self._arguments) if x.format and x.role is not Role.FIXED]
+        free = (i for i, x in enumerate(self._arguments) if x.role in (Role.DATA, Role.IN_OUT))
+        return [i for i in free if self._arguments[i].format]
 
     def is_frozen(self, position: int) -> bool:
         """Whether the array is a module's buffer, or a parameter that it does not train."""
@@ -118,7 +123,10 @@ class Signature:
             else each.value
             for each in case.scalars
         }
-        return self.template.filled([_wrapped(each) for each in case.arguments], scalars)
+        arrays: list[Any] = [_wrapped(each) for each in case.arguments]
+        for at, given in self.quantized.items():
+            arrays[at] = given.holding(arrays[at:][: len(given.parts())])
+        return self.template.filled(arrays, scalars, whole=True)
 
     def libraries(self) -> list[str | None]:
         """By array: its library and device, as `sent_to` takes them; None for NumPy."""
@@ -136,6 +144,8 @@ class Signature:
 
         def slot(path: trees.Path, leaf: Any) -> Slot:
             spelt = trees.spelt(name, path)
+            if isinstance(leaf, Quantized):
+                return self._quantized(owner, spelt, leaf)
             if not _is_array_argument(leaf, spelt):
                 return self._scalar(spelt, leaf)
             self.top_level += [len(self.owners)] * (isinstance(owner, int) and not path)
@@ -146,9 +156,26 @@ class Signature:
 
         def is_leaf(node: Any) -> bool:
             found = (leaf for _, leaf in trees.leaves(node, name))
-            return not any(isinstance(x, OneOf | Wrapper) or is_array(x) for x in found)
+            return not any(isinstance(x, OneOf | Wrapper | Quantized) or is_array(x) for x in found)
 
         return trees.mapped(slot, value, name, is_leaf)
+
+    def _quantized(self, owner: int | str, name: str, given: Quantized) -> Slot:
+        parts, first = given.parts(), len(self._arguments)
+        for part, array in parts.items():
+            if not is_array(array):
+                found = type(array).__name__
+                raise TypeError(f"{name}: optest.Quantized takes an array as {part}, not {found}")
+        arrays = [_argument(f"{name}.{part}", array) for part, array in parts.items()]
+        self._arguments += as_parts(name, given, arrays)
+        self.owners += [owner] * len(parts)
+        self.originals += parts.values()
+        self.quantized[first] = given
+        return Slot(first, len(parts))
+
+    def decoding(self, reference: Function) -> Function:
+        """`reference` takes flat arrays, of which it reads one for each Quantized."""
+        return Decoding(reference, self._arguments) if self.quantized else reference
 
 
 def is_array(value: Any) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from optest.model.case import HandSet
 from optest.model.rounding import NDArray, format_of, round_to, ulp, value_range, widen
-from optest_kernels.core.dtypes import FLOAT64, DType, is_floating
+from optest_kernels.core.dtypes import FLOAT64, MINIFLOATS, DType, is_floating
 
 from .noise import ELEMENT_LIMIT, PROBE_LENIENCY, PROBE_LIMIT, RMS_LIMIT, Noise
 from .oracle import is_wide
@@ -50,7 +50,7 @@ class Comparison:
             return cls(widen(actual), expected, expected, dtype, ignored)
         expected = expected.astype(FLOAT64, copy=False)
         ideal = widen(round_to(expected, dtype))
-        if not is_floating(dtype):
+        if not (is_floating(dtype) and format_of(dtype).has_nan):  # it can only saturate
             low, high = map(float, value_range(dtype))
             expected = np.asarray(np.clip(np.nan_to_num(expected), low, high))
         return cls(widen(actual), expected, ideal, dtype, ignored)
@@ -92,7 +92,9 @@ class Comparison:
     ) -> Judgement:
         """The element test, then the tests of the first `pooled` elements as a whole."""
         spacing = ulp(finite_or_zero(self.expected), self.dtype)
-        if lenient and is_floating(self.dtype):  # either neighbour will do, and so will a flush
+        if self.dtype in MINIFLOATS:  # or at a power of two, a whole step down would pass
+            spacing = np.minimum(spacing, ulp(finite_or_zero(self.actual), self.dtype))
+        elif lenient and is_floating(self.dtype):  # either neighbour will do, and so will a flush
             spacing = 2 * (spacing + format_of(self.dtype).smallest_normal)
         limit = spacing / 2 + (PROBE_LIMIT if lenient else ELEMENT_LIMIT) * noise.total
         judgement = self.within(limit + JUMP_MARGIN * jumps)

@@ -12,7 +12,7 @@ import numpy as np
 
 from optest.model.rounding import NDArray, format_of, widen
 from optest.running.rounding_modes import directed_roundings
-from optest_kernels.core.dtypes import FLOAT64
+from optest_kernels.core.dtypes import FLOAT64, MINIFLOATS
 
 from .noise import DEVIATION
 from .sensitivity import Sensitivity
@@ -62,7 +62,7 @@ def flushed_inputs(reference: Sensitivity) -> NDArray | float:
     for i in reference.floating:
         x = widen(reference.inputs[i])
         is_small = np.abs(x) < format_of(reference.inputs[i].dtype).smallest_normal
-        if x[is_small].any():
+        if x[is_small].any() and reference.inputs[i].dtype not in MINIFLOATS:
             flushed[i] = np.where(is_small, 0.0, x)
     return np.abs(reference.change(flushed)) if flushed else 0.0
 

@@ -1,5 +1,6 @@
 """The error model: how much noise the contract grants to each output element."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -7,7 +8,15 @@ import numpy as np
 
 from optest.model.rounding import NDArray, format_of
 from optest_kernels.core.contract import Contract
-from optest_kernels.core.dtypes import FLOAT32, FLOAT64, DType, is_floating
+from optest_kernels.core.dtypes import (
+    BFLOAT16,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    MINIFLOATS,
+    DType,
+    is_floating,
+)
 
 from .statistics import sample
 
@@ -24,6 +33,10 @@ PERSISTENT_BIAS = 1.25
 # On the reference's own rounding errors: a kernel's functions may be a few ulps worse than libm's.
 OWN_ROUNDING_MARGIN = 6.0
 CHANCE_COHERENCE = 12.0  # times its mean, which random phases exceed once in e**12 samples
+TF32_ROUNDOFF = 2.0**-10  # it keeps 10 bits of the fraction, by truncation unless the kernel rounds
+# By accumulator: half a unit in the last place that it keeps, and the fewest terms that it adds
+# at once. Both are those of the coarsest hardware that has one, as MMA-Sim models it.
+TRUNCATING_ACCUMULATORS = {"tensor_core": (2.0**-24, 4), "tensor_core_fp8": (2.0**-14, 32)}
 
 
 @dataclass(frozen=True)
@@ -36,6 +49,8 @@ class Precision:
     underflow: float  # below this, an intermediate may vanish
     smallest_normal: float = 0.0  # below this, a kernel that flushes subnormals stores zero
     flushes: bool = False  # the contract says that it does
+    truncation: float = 0.0  # what a tensor core typically drops from each term of a sum
+    step: int = 1  # the terms that it adds before it truncates the sum as well
 
     @classmethod
     def of(cls, inputs: Iterable[DType], output: DType, contract: Contract) -> "Precision":
@@ -44,21 +59,27 @@ class Precision:
         That is the finer of the coarsest input's and the output's: a float16 product that is
         returned as float32 has no reason to pass through float16.
         """
-        given = [format_of(dtype).roundoff for dtype in inputs if is_floating(dtype)]
+        given = [_computed_in(dtype) for dtype in inputs if is_floating(dtype)]
         stored = [max(given)] if given else []
-        stored += [format_of(output).roundoff] if is_floating(output) else []
+        stored += [_computed_in(output)] if is_floating(output) else []
         single, declared = format_of(FLOAT32).roundoff, contract.compute_dtype
         if declared is not None:
-            intermediate = summation = format_of(declared).roundoff
+            intermediate = format_of(declared).roundoff
+            summation = single if declared in MINIFLOATS else intermediate  # nothing sums in those
         else:
             summation = min(max(stored, default=single), single)
             intermediate = max(min(stored, default=single), summation)
         underflow = format_of(declared or (FLOAT64 if summation < single else FLOAT32)).smallest
         slack, arithmetic = contract.slack, min(summation, single)
-        held = [dtype for dtype in (output, declared) if dtype is not None and is_floating(dtype)]
+        held = [dtype for dtype in (output, declared) if dtype is not None and dtype in FLOATS]
         normal = max((format_of(dtype).smallest_normal for dtype in held), default=0.0)
+        accumulator = contract.accumulator or ("tensor_core" if contract.tf32 else "nearest")
+        truncation, step = TRUNCATING_ACCUMULATORS.get(accumulator, (0.0, 1))
+        truncation *= summation >= single  # float64 is rounded even there
+        intermediate = max(intermediate, truncation, TF32_ROUNDOFF * contract.tf32)
         roundoffs = slack * intermediate, slack * arithmetic, slack * summation
-        return cls(*roundoffs, underflow, normal, contract.subnormals == "flush")
+        flushes = contract.subnormals == "flush"
+        return cls(*roundoffs, underflow, normal, flushes, slack * truncation, step)
 
     @property
     def coarsest(self) -> float:
@@ -73,6 +94,21 @@ class Precision:
     def accumulated(self, growth: float = 1.0) -> float:
         """The relative error of the arithmetic, given the `growth_of` its sums."""
         return self.arithmetic * BASE_GROWTH + self.summation * growth
+
+    def truncated(self, terms: float, alignment: NDArray | float = 1.0) -> NDArray | float:
+        """The further relative error of a sum on a tensor core.
+
+        It cuts each term toward zero, at the last place of the running sum. Those losses cancel as
+        far as the terms' signs do: `alignment` is the size of the sum over the root of the sum of
+        the squared terms, from 1 for random signs to sqrt(terms) for one sign. The running sum is
+        cut at each step too, and since it seldom changes sign, those losses add up.
+        """
+        return self.truncation * (math.sqrt(terms) * alignment + terms / (2 * self.step))
+
+
+def _computed_in(dtype: DType) -> float:
+    """The roundoff of intermediates. A minifloat is only stored, and widened to 16 bits or more."""
+    return format_of(BFLOAT16 if dtype in MINIFLOATS else dtype).roundoff
 
 
 def growth_of(terms: float, addends: NDArray, precision: Precision) -> float:
@@ -100,6 +136,8 @@ class Scale:
     total: NDArray  # that, or the size of the partial sums
     growth: float = 1.0  # see growth_of
     own: NDArray | float = 0.0  # what the reference's own algorithm loses, in roundoffs
+    terms: float = 1.0  # of its sums
+    alignment: NDArray | float = 1.0  # see Precision.truncated
 
 
 @dataclass(frozen=True)
@@ -112,7 +150,8 @@ class Noise:
 
     @classmethod
     def of(cls, scale: Scale, precision: Precision) -> "Noise":
-        summed = precision.accumulated(scale.growth) * scale.total
+        truncated = precision.truncated(scale.terms, scale.alignment)
+        summed = (precision.accumulated(scale.growth) + truncated) * scale.total
         mirrored = OWN_ROUNDING_MARGIN * precision.arithmetic * scale.own
         arithmetic = DEVIATION * np.maximum(summed, mirrored) + precision.underflow
         rounding = DEVIATION * precision.intermediate * scale.local

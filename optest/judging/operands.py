@@ -12,6 +12,7 @@ from optest.running.buffers import DENSE, Layout
 from optest_kernels.core.contract import Contract, Interval
 from optest_kernels.core.dtypes import DType, is_floating
 
+from .noise import TF32_ROUNDOFF
 from .statistics import finite_or_zero, peak
 
 WIDE_LIMIT = 2.0**40  # squares, and sums of them, still fit a float32 accumulator
@@ -80,7 +81,8 @@ class Operand:
         """Whether a NaN or an infinity is a valid input. NaN lies within no declared range."""
         if self.contract.nan != "propagate" or not (self.floating and self.is_data):
             return False
-        return self.domain is None or self.domain[0] <= value <= self.domain[1]
+        within = self.domain is None or self.domain[0] <= value <= self.domain[1]
+        return within and format_of(self.dtype).holds(value)
 
     def values(self, rng: np.random.Generator) -> NDArray:
         """What a probe starts from: the given values, or a draw where those are all alike."""
@@ -97,7 +99,7 @@ class Operand:
 
     def stored(self, values: NDArray) -> NDArray:
         """`values` within the domain and in the dtype. Given NaNs and infinities stay in place."""
-        if self.role is Role.FIXED:
+        if self.role in (Role.FIXED, Role.CODES, Role.SCALES):
             return self.given
         stored = round_to(np.clip(values, *self.bounds), self.dtype)
         return stored if self._all_finite else np.where(np.isfinite(self.given), stored, self.given)
@@ -117,4 +119,5 @@ class Operand:
         return max(
             format_of(self.dtype).roundoff,
             format_of(self.contract.compute_dtype or self.dtype).roundoff,
+            TF32_ROUNDOFF * self.contract.tf32,
         )

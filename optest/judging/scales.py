@@ -66,7 +66,7 @@ class Scales:
         local, total, own = (
             np.reshape(x, self.given.shape) for x in (scale.local, scale.total, scale.own)
         )
-        return Scale(local, total, scale.growth, own)
+        return Scale(local, total, scale.growth, own, scale.terms)
 
     def measured(self, reference: Sensitivity) -> Scale:
         """From the response to errors in the inputs alone."""
@@ -185,7 +185,14 @@ class _Estimate:
             local = np.maximum(local, np.minimum(cancelling, most_cancelling))
             local = np.maximum(local, np.minimum(self._hidden, most_local))
             total = np.maximum(total, np.minimum(np.maximum(cancelling, self._hidden), most_total))
-        return Scale(local, total, self._growth, self._own)
+        return Scale(local, total, self._growth, self._own, self._terms, self._alignment())
+
+    def _alignment(self) -> NDArray | float:
+        """How far the terms share a sign. The response of a product has both factors' in it."""
+        if not (self._scales.precision.truncation and self._samples):
+            return 1.0
+        terms = self._responses / (2 * self._samples) ** 0.5
+        return np.clip(finite_or_zero(self._total / terms), 1, self._terms**0.5)
 
     def nudge(self, count: int) -> None:
         reference = self.reference

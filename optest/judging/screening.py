@@ -3,7 +3,7 @@
 import numpy as np
 
 from optest.model.rounding import NDArray, format_of
-from optest_kernels.core.dtypes import FLOAT64, is_floating
+from optest_kernels.core.dtypes import FLOAT64, FLOATS, is_floating
 
 from .noise import ELEMENT_LIMIT, Noise, Precision, Scale
 
@@ -22,7 +22,7 @@ def suspects(
     """Flat indices of the elements whose error is not explained by their own size alone."""
     relative = relative_limit(precision, ELEMENT_LIMIT)
     absolute = 0.0 if is_floating(actual.dtype) else 0.5
-    if lenient and is_floating(actual.dtype):
+    if lenient and actual.dtype in FLOATS:
         absolute = format_of(actual.dtype).smallest_normal
     skipped = np.broadcast_to(ignored, actual.shape).reshape(-1) if np.any(ignored) else None
     actual, expected, found = actual.reshape(-1), expected.reshape(-1), [np.zeros(0, np.intp)]

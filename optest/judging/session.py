@@ -18,7 +18,7 @@ from optest.running.buffers import DENSE, Buffer, Layout, layout_with
 from optest.running.calling import OnlyTopLevelGradients
 from optest.running.runner import Runner
 from optest_kernels.core.contract import GRAD_OUT
-from optest_kernels.core.dtypes import ALL_DTYPES, DType, is_floating
+from optest_kernels.core.dtypes import ALL_DTYPES, MINIFLOATS, DType, is_floating
 from optest_kernels.core.errors import UnsupportedError
 
 from .mantissa import MantissaTally
@@ -27,6 +27,7 @@ from .oracle import Arrays, Oracle, as_tuple, is_wide
 from .wording import index_of
 
 HEADROOM = 0.95  # of a dtype's range: an answer nearer the edge may overflow by rounding alone
+OVERFLOW_REACH = 64.0  # times a minifloat's range: how far probes try a declared overflow rule
 LARGEST_ANSWER = 2.0**256  # the model squares float64 answers
 
 
@@ -207,6 +208,9 @@ class Session(ABC, Generic[AnyExperiment]):
         low, high = value_range(dtype)
         if not is_floating(dtype):
             return np.asarray((answer >= low) & (answer <= high))
+        if dtype in MINIFLOATS:  # data fills the range of these, and overflow has its rules
+            reach = OVERFLOW_REACH if self.contract.overflow else 1.0
+            return np.asarray((answer >= min(low, reach * low)) & (answer <= reach * high))
         if self.contract.compute_dtype is not None:
             high = min(high, format_of(self.contract.compute_dtype).largest)
         size = np.abs(answer if is_wide(answer) else answer * 1.0)

@@ -1,6 +1,7 @@
 """A kernel's arguments, and what each of them means."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from optest_kernels.core.contract import Interval
 from optest_kernels.core.dtypes import DType, Shape, is_floating
 
+from .quantized import Scheme
 from .rounding import Format, NDArray, format_of
 
 
@@ -19,6 +21,8 @@ class Role(Enum):
     FIXED = auto()  # only these values and this shape are valid
     INDICES = auto()
     OFFSETS = auto()  # rising boundaries of segments
+    CODES = auto()  # of a Quantized
+    SCALES = auto()  # what follows those: its scales, zero points or global scale
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Argument:
     clobbered: bool = False  # the kernel may destroy it
     is_state: bool = False  # a module's parameter or buffer, which follows the call's own arrays
     indices: IndexRules = dataclasses.field(default_factory=IndexRules)
+    scheme: Scheme | None = None  # of codes
 
     @property
     def dtype(self) -> DType:
@@ -48,6 +53,10 @@ class Argument:
     @property
     def format(self) -> Format | None:
         return format_of(self.dtype) if is_floating(self.dtype) else None
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.role in (Role.CODES, Role.SCALES)
 
     def holding(self, values: NDArray) -> "Argument":
         """With other values. At another shape it has no gaps, but its axes keep their order."""
@@ -64,6 +73,15 @@ class Scalar:
     name: str
     value: Any
     choices: tuple[Any, ...] | None = None  # all its legal values, if they were declared
+
+
+def decoded_inputs(arguments: Sequence[Argument], arrays: Sequence[NDArray]) -> tuple[NDArray, ...]:
+    """With one float64 array in place of the parts of each Quantized."""
+    return tuple(
+        each.scheme.decoded(arrays[at : at + len(each.scheme.parts)]) if each.scheme else arrays[at]
+        for at, each in enumerate(arguments)
+        if each.role is not Role.SCALES
+    )
 
 
 def dense_steps(shape: Shape) -> Shape:

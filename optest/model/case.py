@@ -8,9 +8,10 @@ from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 from optest_kernels.core.contract import Contract
-from optest_kernels.core.dtypes import DType
+from optest_kernels.core.dtypes import BFLOAT16, DType
 
 from .arguments import Argument, Role, Scalar
+from .quantized import Scheme
 from .rounding import NDArray
 
 Function: TypeAlias = Callable[..., Any]
@@ -85,6 +86,7 @@ class Case:
     stated: Stated | None = None
     takes_out: bool = False
     output_names: tuple[str, ...] | None = None
+    quantized_outputs: Mapping[int, Scheme] = field(default_factory=dict)  # by the codes' position
     exact: bool = False  # outputs are bit-equal to the reference rounded once
     unchecked_outputs: frozenset[int] = frozenset()
     tolerance: HandSet | None = None
@@ -101,6 +103,23 @@ class Case:
     @cached_property
     def inputs(self) -> tuple[NDArray, ...]:
         return tuple(argument.values for argument in self.arguments)
+
+    @property
+    def input_dtypes(self) -> list[DType]:
+        """For the error model. A kernel may decode a Quantized to 16 bits before it computes."""
+        kept = (each for each in self.arguments if each.role is not Role.SCALES)
+        return [BFLOAT16 if each.scheme else each.dtype for each in kept]
+
+    @cached_property
+    def quantized_parts(self) -> frozenset[int]:
+        """Positions of the outputs that are a quantiser's codes, scales and so on."""
+        schemes = self.quantized_outputs.items()
+        return frozenset(k + n for k, scheme in schemes for n in range(len(scheme.parts)))
+
+    @property
+    def plain_floats(self) -> list[DType]:
+        """The dtypes that a result has by default. Those of codes and scales say nothing of it."""
+        return [each.dtype for each in self.arguments if each.format and not each.is_quantized]
 
     @cached_property
     def scalar_values(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from optest.adapters import xpu
 from optest_kernels.core import registry
-from optest_kernels.core.dtypes import ALL_DTYPES, BFLOAT16, FLOAT16, FLOAT32
+from optest_kernels.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, STANDARD_DTYPES
 
 from . import core, operators
 from .case import OpTest
@@ -19,7 +19,7 @@ from .helpers import OpTestTool
 T = TypeVar("T")
 
 type_dict_str_to_numpy = {
-    dtype.name: np.uint16 if dtype == BFLOAT16 else dtype.type for dtype in ALL_DTYPES
+    dtype.name: np.uint16 if dtype == BFLOAT16 else dtype.type for dtype in STANDARD_DTYPES
 }
 
 

@@ -20,7 +20,9 @@ _MARKERS = {
     "place": "cpu cuda cuda_emulated xpu",
     "library": "plain onednn cudnn cublas",
     "dtype": "float64 float32 float16 bfloat16 bool"
-    " int8 int16 int32 int64 uint8 uint16 uint32 uint64",
+    " int8 int16 int32 int64 uint8 uint16 uint32 uint64 int4 uint4"
+    " float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz float8_e8m0fnu"
+    " float6_e2m3fn float6_e3m2fn float4_e2m1fn",
 }
 COLLECTOR = "optest-collector"
 _RECORDS = pytest.StashKey[list[ledger.Record]]()

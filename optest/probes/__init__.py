@@ -11,21 +11,21 @@ from optest.model.arguments import Role
 from optest.model.case import Case
 from optest_kernels.core.errors import unknown_name
 
-from . import memory, special, state, swamping, values
+from . import codes, memory, special, state, swamping, values
 from .probe import Family, Probe
 from .variation import VARIATIONS
 
 PROBES = MappingProxyType(
     {
         each.name: each
-        for module in (state, memory, values, swamping, special)
+        for module in (state, memory, values, codes, swamping, special)
         for each in vars(module).values()
         if isinstance(each, Probe)
     }
 )
 # Under a time budget these run first: each takes few calls, and exposes a common fault.
 _MOST_TELLING = (
-    *("negative", "large", "positive", "changed", "offset", "small", "ties", "zeros"),
+    *("scales", "negative", "large", "positive", "changed", "offset", "small", "ties", "zeros"),
     *("indices", "scalars", "shapes", "nan", "strided"),
 )
 

@@ -35,6 +35,8 @@ def fresh(operand: Operand, rng: np.random.Generator) -> NDArray:
     given = operand.given
     if given.size == 0 or operand.role in (Role.FIXED, Role.OFFSETS):
         return given
+    if operand.role in (Role.CODES, Role.SCALES):
+        return rng.permutation(given.ravel()).reshape(given.shape)
     if not operand.floating:  # indices must stay valid, and sorted offsets sorted
         shuffled = rng.permutation(given.ravel()).reshape(given.shape)
         return given if guesses.is_rising(given) else shuffled

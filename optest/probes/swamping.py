@@ -3,6 +3,7 @@
 On random values those roundings mostly cancel. After one large term they all drop what follows.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from optest.judging.operands import Operand
-from optest.judging.oracle import Arrays, replaced
+from optest.judging.oracle import Arrays
 from optest.judging.session import Session
 from optest.judging.statistics import peak
 from optest.model.rounding import NDArray, format_of, widen
 from optest.model.verdict import CheckFailure
-from optest_kernels.core.dtypes import DType, is_floating
+from optest_kernels.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType, is_floating
 
+from .codes import holding, quantized, shape_of
 from .probe import Family, probe
 
 # Terms. A shorter sum in 16 bits loses no more than a few roundings do, and libraries have them.
@@ -50,29 +52,39 @@ def swamped(session: Session[Any]) -> None:
     declared = session.contract.compute_dtype
     if (declared is not None and declared.itemsize == 2) or session.contract.slack > 1:
         return
-    for operand in (o for o in narrow if o.is_data and not o.is_primal):
-        roundoff = max(each.roundoff for each in narrow)
+    if session.contract.accumulator == "tensor_core_fp8":  # it drops small terms too
+        return
+    scaled = [codes for _, (codes, *_) in quantized(session)]
+    for operand in (o for o in [*(o for o in narrow if o.is_data), *scaled] if not o.is_primal):
+        roundoff = (
+            max(o.roundoff for o in narrow) if operand.is_data else format_of(BFLOAT16).roundoff
+        )
         for swamp in (PLAIN,) if operand.is_grad_out else (PLAIN, *FORWARD_ONLY):
             arrays = session.given.arrays if operand.is_grad_out else _all(session, swamp.others)
-            for session.situation, head, tail, growth in _splits(operand, swamp, roundoff):
+            splits = _splits(session, operand, swamp, roundoff)
+            for session.situation, head, tail, growth in splits:
                 _require_tail_counted(session, arrays, operand, head, tail, growth)
 
 
 def _splits(
-    operand: Operand, swamp: Swamp, roundoff: float
+    session: Session[Any], operand: Operand, swamp: Swamp, roundoff: float
 ) -> Iterator[tuple[str, NDArray, NDArray, float]]:
-    shape = operand.given.shape
+    shape = shape_of(session, operand)
     indices: tuple[NDArray, ...] = np.indices(shape, sparse=True)
     firsts = {f"axis {axis}": index == 0 for axis, index in enumerate(indices)}
     if len(shape) > 1:
-        firsts["all axes"] = np.arange(operand.given.size).reshape(shape) == 0
+        firsts["all axes"] = np.arange(math.prod(shape)).reshape(shape) == 0
     # A power of two, so that its ulp is as large a share of it as can be.
-    large = float(np.exp2(np.floor(np.log2(np.clip(operand.bounds[1], 0, swamp.head)))))
+    room = operand.bounds[1] if operand.is_data else np.inf
+    large = float(np.exp2(np.floor(np.log2(np.clip(room, 0, swamp.head)))))
+    least = format_of(operand.dtype if operand.is_data else FLOAT16).smallest_normal
+    if session.contract.accumulator == "tensor_core":  # it cuts each term at float32's last place
+        least = max(least, large * (4 * format_of(FLOAT32).roundoff) ** (1 / swamp.power))
     shortest = SHORTEST_BACKWARD if operand.is_grad_out else SHORTEST
     for name, first in firsts.items():
         for growth in (count * roundoff for count in swamp.roundoffs if first.size >= shortest):
             small = large * (growth / (first.size - 1)) ** (1 / swamp.power)
-            if small >= format_of(operand.dtype).smallest_normal:
+            if small >= least:
                 head, tail = (np.broadcast_to(x, shape) for x in (large * first, small * ~first))
                 situation = f"one large term, then small ones, along {name} of {operand.name}"
                 yield situation, head, tail, growth
@@ -88,7 +100,7 @@ def _require_tail_counted(
     growth: float,
 ) -> None:
     def experiment_on(values: NDArray) -> Any:
-        return session.expect(replaced(arrays, operand.position, operand.stored(values)))
+        return session.expect(holding(session, arrays, operand, values))
 
     short, whole = experiment_on(head), experiment_on(head + tail)
     if not (short and whole):
@@ -108,6 +120,7 @@ def _require_tail_counted(
         for k, (base, total, given) in enumerate(zip(bases, totals, session.baseline, strict=True))
         if is_floating(given.dtype) and base.shape == total.shape
         if operand.is_grad_out or k not in session.case.unchecked_outputs
+        if k not in session.case.quantized_parts  # a scale may be coarser than its dtype
     }
     if not any(each.any() for each in due.values()):
         return
@@ -131,6 +144,7 @@ def _summing(base: NDArray, total: NDArray, growth: float, dtype: DType) -> NDAr
 
 
 def _all(session: Session[Any], value: float) -> Arrays:
-    return tuple(
-        o.stored(np.full(o.given.shape, value)) if o.floating else o.given for o in session.operands
-    )
+    arrays: Arrays = session.given.arrays
+    for operand in session.operands:
+        arrays = holding(session, arrays, operand, np.full(shape_of(session, operand), value))
+    return arrays

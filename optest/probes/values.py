@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from optest.judging.conversions import near_midpoints
+from optest.judging.conversions import every_midpoint, near_midpoints
 from optest.judging.operands import WIDE_LIMIT, Operand
 from optest.judging.oracle import replaced
 from optest.judging.session import Session
@@ -19,7 +19,7 @@ from optest.judging.statistics import finite_or_zero, peak, rms
 from optest.model import guesses
 from optest.model.rounding import NDArray, format_of, round_to, widen
 from optest.running.buffers import bits
-from optest_kernels.core.dtypes import accumulator
+from optest_kernels.core.dtypes import INT4S, MINIFLOATS, accumulator
 
 from .probe import Family, Probe, probe
 
@@ -297,6 +297,10 @@ def midpoints(session: Session[Any]) -> None:
         return
     operand, target = session.operands[0], session.baseline[0].dtype
     if not operand.floating or target.kind == "b" or target == operand.dtype:
+        return
+    if target in MINIFLOATS + INT4S:
+        for values in every_midpoint(operand.dtype, target, operand.given.size or 1):
+            try_first(session, operand, [operand.stored(np.resize(values, operand.given.shape))])
         return
     for _ in range(min(MIDPOINT_CALLS, -(-MIDPOINTS // max(operand.given.size, 1)))):
         values = near_midpoints(operand.dtype, target, operand.given.size, session.rng)

@@ -10,7 +10,7 @@ import numpy as np
 
 from optest.model.arguments import dense_steps
 from optest.model.rounding import NDArray, format_of
-from optest_kernels.core.dtypes import DType, Shape, is_floating
+from optest_kernels.core.dtypes import MINIFLOATS, DType, Shape, is_floating
 
 GUARD_BYTES = 8192  # on each side: a whole block of 1024 threads writing float64
 ALIGNMENT = 256  # of an array that no probe has shifted: what cudaMalloc gives
@@ -54,6 +54,9 @@ def poison(dtype: DType, which: int) -> NDArray:
         return np.full(dtype.itemsize, POISON_BYTES[which], np.uint8).view(dtype).reshape(())
     if which:
         return np.array(0.7 * format_of(dtype).largest).astype(dtype)
+    if dtype in MINIFLOATS:  # a NaN has no payload here, and some of these have no NaN
+        limits = format_of(dtype)
+        return np.array(np.nan if limits.has_nan else limits.lowest).astype(dtype)
     return np.asarray(bits(np.array(np.nan, dtype)) | POISON_PAYLOAD).view(dtype)
 
 
@@ -96,7 +99,11 @@ class Buffer:
     ) -> "Buffer":
         # An integer may be an index, and a wild one would crash the kernel that read it.
         floating = is_floating(values.dtype) or values.size == 0
-        fill = poison(values.dtype, layout.poison) if floating else np.asarray(values.max())
+        fill = (
+            poison(values.dtype, layout.poison)
+            if floating
+            else np.asarray(values.max(), values.dtype)
+        )
         return cls(values.shape, fill, layout, allocate, values)
 
     def store(self, values: NDArray) -> None:

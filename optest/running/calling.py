@@ -16,6 +16,7 @@ class Slot:
     """Stands in a tree for an array, by its position, or for a scalar, by its name."""
 
     key: int | str
+    parts: int = 0  # of a Quantized: how many arrays, from that position on, the kernel gets
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,13 @@ class Template:
     keywords: Mapping[str, Any]
 
     def filled(
-        self, arrays: Sequence[Any], scalars: Mapping[str, Any]
+        self, arrays: Sequence[Any], scalars: Mapping[str, Any], *, whole: bool = False
     ) -> tuple[list[Any], dict[str, Any]]:
+        """`whole` says that one value stands for a Quantized, at the position of its codes."""
+
         def fill(_: Path, slot: Slot | None) -> Any:
+            if slot and slot.parts and not whole:
+                return tuple(arrays[int(slot.key) :][: slot.parts])
             return slot and (arrays[slot.key] if isinstance(slot.key, int) else scalars[slot.key])
 
         inputs = [trees.mapped(fill, tree, "an input") for tree in self.inputs]
@@ -122,7 +127,7 @@ class FlatReference:
     updated: tuple[int, ...]  # positions of the arrays whose new contents follow the outputs
 
     def __call__(self, /, *arrays: Any, **scalars: Any) -> Any:
-        inputs, keywords = self.template.filled(arrays, scalars)
+        inputs, keywords = self.template.filled(arrays, scalars, whole=True)
         outputs = [result for _, result in results_in(self.function(*inputs, **keywords))]
         results = (*outputs, *(arrays[position] for position in self.updated))
         return bare(results) if results else None

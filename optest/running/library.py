@@ -23,6 +23,7 @@ class Library(Place):
     """One device as an array library reaches it. It is never registered, and has no kernels."""
 
     mutable = True
+    flavour = ""  # the library's dtype for this place's arrays, where the host has none like it
 
     def detached(self) -> "Library":
         """The same device, for arrays that need no gradient even if the user's input did."""
@@ -67,7 +68,8 @@ def address_of(place: Place) -> str:
     """Text from which `sent_to` finds the place again, such as "torch cuda"."""
     if not isinstance(place, Library):
         return place.name
-    return f"{type(place).__module__.rpartition('.')[2].removesuffix('_arrays')} {place.name}"
+    library = type(place).__module__.rpartition(".")[2].removesuffix("_arrays")
+    return f"{library} {place.name} {place.flavour}".rstrip()
 
 
 def sent_to(address: str, array: np.ndarray[Any, Any]) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from optest_kernels.core.dtypes import BFLOAT16, Array
+from optest_kernels.core.dtypes import BFLOAT16, INT4S, MINIFLOATS, Array
 from optest_kernels.core.errors import UnsupportedError
 
 from .library import Library
@@ -21,7 +21,7 @@ class PaddleDevice(Library):
         return isinstance(array, paddle.Tensor)
 
     def to_device(self, array: np.ndarray[Any, Any]) -> Array:
-        if array.dtype.kind == "u" and array.itemsize > 1:
+        if array.dtype in MINIFLOATS + INT4S or (array.dtype.kind == "u" and array.itemsize > 1):
             raise UnsupportedError(f"Paddle takes no {array.dtype} data from NumPy")
         bits = array.view(np.uint16) if array.dtype == BFLOAT16 else array  # Paddle's convention
         with paddle.base.dygraph.guard(self.device):

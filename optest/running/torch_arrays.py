@@ -6,16 +6,25 @@ from typing import Any
 import numpy as np
 import torch
 
-from optest_kernels.core.dtypes import BFLOAT16, Array, Shape
+from optest_kernels.core.dtypes import BFLOAT16, E8M0, FLOAT8S, Array, Shape, carrier
 
 from .buffers import ALIGNMENT
 from .library import Library
 from .torch_references import reference_mode
 
+# torch does not know ml_dtypes, so these cross as bits. An older torch lacks some of them.
+_AS_BITS = {
+    getattr(torch, dtype.name): dtype
+    for dtype in (BFLOAT16, *FLOAT8S, E8M0)
+    if hasattr(torch, dtype.name)
+}
+_FLOAT4_PAIRS = "float4_e2m1fn_x2"  # two to a byte; the host holds them as uint8
+
 
 class TorchDevice(Library):
-    def __init__(self, device: Any, *, requires_grad: bool) -> None:
+    def __init__(self, device: Any, *, requires_grad: bool, flavour: str = "") -> None:
         self.name, self.device, self.requires_grad = device.type, device, requires_grad
+        self.flavour = flavour
         if self.name == "cuda" and _memory_kind(device) == "cpu":
             self.name = "cuda_emulated"  # inside emulated_cuda(), where the memory is the CPU's
 
@@ -26,21 +35,27 @@ class TorchDevice(Library):
         return isinstance(array, torch.Tensor)
 
     def to_device(self, array: np.ndarray[Any, Any]) -> Array:
-        if array.dtype == BFLOAT16:  # torch does not know ml_dtypes, so the bits cross
-            tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-        else:
+        if carrier(array.dtype) == array.dtype:
             tensor = torch.from_numpy(array)
+        elif array.dtype in _AS_BITS.values():
+            bits = torch.from_numpy(array.view(f"i{array.itemsize}"))
+            tensor = bits.view(getattr(torch, array.dtype.name))
+        else:
+            raise TypeError(f"torch has no tensors of {array.dtype}; hold such codes in uint8")
         # A GPU's allocator aligns as we promise to, but the CPU's only to 64 bytes.
         size = tensor.element_size()
         memory = tensor.new_empty(tensor.numel() + ALIGNMENT // size, device=self.device)
         start = -memory.data_ptr() % ALIGNMENT // size
         copy = memory[start : start + tensor.numel()].view(tensor.shape).copy_(tensor)
+        if self.flavour:
+            copy = copy.view(getattr(torch, self.flavour))
         return self._leaf(copy.detach())
 
     def to_host(self, array: Array) -> np.ndarray[Any, Any]:
-        if array.dtype == torch.bfloat16:
-            bits = array.detach().resolve_neg().view(torch.int16)
-            return np.asarray(bits.numpy(force=True).view(BFLOAT16))
+        dtype = np.dtype(np.uint8) if _flavour(array) else _AS_BITS.get(array.dtype)
+        if dtype is not None:
+            bits = array.detach().resolve_neg().view(getattr(torch, f"int{8 * dtype.itemsize}"))
+            return np.asarray(bits.numpy(force=True).view(dtype))
         return np.asarray(array.numpy(force=True))
 
     def view(self, memory: Array, offset: int, shape: Shape, steps: Shape) -> Array | None:
@@ -86,9 +101,15 @@ def _memory_kind(device: Any) -> str:
     return str(torch.empty(0, device=device).untyped_storage().device.type)
 
 
+def _flavour(tensor: Array) -> str:
+    return _FLOAT4_PAIRS if tensor.dtype is getattr(torch, _FLOAT4_PAIRS, None) else ""
+
+
 def of(tensor: Array) -> TorchDevice:
-    return TorchDevice(tensor.device, requires_grad=tensor.requires_grad)
+    return TorchDevice(tensor.device, requires_grad=tensor.requires_grad, flavour=_flavour(tensor))
 
 
 def named(kind: str) -> TorchDevice:
-    return TorchDevice(torch.device(kind.removesuffix("_emulated")), requires_grad=False)
+    name, _, flavour = kind.partition(" ")
+    device = torch.device(name.removesuffix("_emulated"))
+    return TorchDevice(device, requires_grad=False, flavour=flavour)

@@ -10,7 +10,7 @@ from optest_kernels.core.dtypes import BFLOAT16
 
 
 class TestCastToFloat16(OpTest):
-    """Runs from each of the 13 dtypes. A cast is compared bit for bit."""
+    """Runs from each of the 17 dtypes. A cast is compared bit for bit."""
 
     def setUp(self):
         self.op_type = "cast"
@@ -26,6 +26,10 @@ class TestCastGradient(TestCastToFloat16):
 
     def test_grad(self):
         self.check_grad(["X"], "Out")
+
+
+class TestCastFromFloat8(TestCastGradient):
+    dtype = "float8_e4m3fn"
 
 
 class TestSaturatingCast(OpTest):
@@ -71,6 +75,7 @@ def test_paddles_names_for_dtypes():
         ({}, TypeError, "missing attribute out_dtype"),
         ({"out_dtype": "flaot16"}, ValueError, "Did you mean 'float16'"),
         ({"out_dtype": np.complex64}, ValueError, "complex64"),
+        ({"out_dtype": "int4"}, ValueError, "out_dtype=int4 is not among"),
         ({"out_dtype": 23}, ValueError, "VarType codes: 0 (bool)"),
         ({"out_dtype": True}, TypeError, "out_dtype=True"),
         ({"out_dtype": "float32", "in_dtype": "int8"}, ValueError, "in_dtype=int8, but X is"),
@@ -80,6 +85,11 @@ def test_paddles_names_for_dtypes():
 def test_bad_calls(attrs, error, words):
     x = np.ones(3, np.float32)
     assert_refused(error, words, "cast", x, like=[x], **attrs)
+
+
+def test_a_saturating_cast_has_no_gradient():
+    with pytest.raises(ok.UnsupportedError, match="a saturating cast has no gradient"):
+        ok.cast_grad(np.ones(3, "float8_e5m2"), np.ones(3), out_dtype="float8_e5m2", saturate=True)
 
 
 def test_a_cast_to_integers_has_no_gradient():

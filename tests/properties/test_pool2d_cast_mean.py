@@ -10,7 +10,7 @@ from support.layers import check_unprobed
 
 import optest_kernels as ok
 from optest_kernels.core.cases import draw as draw_array
-from optest_kernels.core.dtypes import ALL_DTYPES, FLOAT16, FLOAT32, FLOATS, INT32, INT64
+from optest_kernels.core.dtypes import FLOAT16, FLOAT32, FLOATS, INT32, INT64, STANDARD_DTYPES
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
@@ -69,8 +69,8 @@ def test_a_spoilt_pooling_is_refused_or_right(pooling, data):
 @seeded
 @given(arrays(np.uint64, st.integers(1, 40)), st.data(), st.booleans())
 def test_any_bits_cast_as_the_reference_does(bits, data, saturate):
-    source = data.draw(st.sampled_from([dtype for dtype in ALL_DTYPES if dtype.kind != "b"]))
-    attrs = {"out_dtype": data.draw(st.sampled_from(ALL_DTYPES)), "saturate": saturate}
+    source = data.draw(st.sampled_from([dtype for dtype in STANDARD_DTYPES if dtype.kind != "b"]))
+    attrs = {"out_dtype": data.draw(st.sampled_from(STANDARD_DTYPES)), "saturate": saturate}
     check_unprobed("cast", source, {"X": bits.view(source)}, attrs, grad=False)
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .dtypes import FLOAT32, Array, DType, Shape, is_floating
+from .dtypes import E8M0, FLOAT32, Array, DType, Shape, is_floating
 
 Maker: TypeAlias = Callable[[np.random.Generator, DType], Array]
 # (*inputs, **attributes) -> the call to time; a backward workload's inputs start with grad_out.
@@ -52,8 +52,10 @@ class Workload:
 def draw(rng: np.random.Generator, shape: Shape, dtype: DType) -> Array:
     """Standard normal floats, or small integers of both signs where the dtype has them."""
     if is_floating(dtype):
-        return np.asarray(rng.standard_normal(shape)).astype(dtype)
-    low, high = {"b": (0, 2), "u": (0, 256), "i": (-128, 128)}[dtype.kind]
+        normal = np.asarray(rng.standard_normal(shape))
+        return np.asarray(np.abs(normal) if dtype == E8M0 else normal).astype(dtype)
+    # A 4-bit integer keeps the low bits of the draw.
+    low, high = {"b": (0, 2), "u": (0, 256)}.get(dtype.kind, (-128, 128))
     return np.asarray(rng.integers(low, high, shape)).astype(dtype)
 
 

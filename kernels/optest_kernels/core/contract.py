@@ -13,6 +13,9 @@ Interval: TypeAlias = tuple[float, float]
 Domain: TypeAlias = Interval | Sequence[Interval | None]
 NAN_POLICIES = ("propagate", "unspecified")
 SUBNORMAL_POLICIES = ("keep", "flush")
+OVERFLOW_RULES = ("saturate", "nonfinite")
+ACCUMULATORS = ("nearest", "tensor_core", "tensor_core_fp8")
+TF32 = "tf32"  # a compute_dtype that is no dtype: float32, of which a product reads 19 bits
 LAYOUTS = ("contiguous",)
 ALIGNMENTS = tuple(2**power for power in range(9))  # cudaMalloc promises no more than 256 bytes
 GRAD_OUT = "grad_out"  # its name among `clobbers`
@@ -33,6 +36,8 @@ class ContractKeywords(TypedDict, total=False):
     layout: str | None  # "contiguous" if it takes dense row-major arrays only
     align: int | None  # bytes to which every array must be aligned
     subnormals: str  # "flush" if it may take subnormal numbers for zero
+    overflow: str | None  # "saturate" or "nonfinite", in a minifloat result; else either one
+    accumulator: str | None  # "tensor_core" or "tensor_core_fp8" if its sums are truncated
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,9 @@ class Contract:
     layout: str | None = None
     align: int | None = None
     subnormals: str = "keep"
+    overflow: str | None = None
+    accumulator: str | None = None  # None leaves it to the place
+    tf32: bool = False  # declared as a compute_dtype
 
     @classmethod
     def of(
@@ -69,6 +77,8 @@ class Contract:
         layout: str | None = None,
         align: int | None = None,
         subnormals: str = "keep",
+        overflow: str | None = None,
+        accumulator: str | None = None,
     ) -> "Contract":
         skipped = frozenset([skip_probes] if isinstance(skip_probes, str) else skip_probes or ())
         if nan not in NAN_POLICIES:
@@ -82,6 +92,8 @@ class Contract:
         if (slack != 1 or skipped) and not (isinstance(reason, str) and reason.strip()):
             keyword = "slack" if slack != 1 else "skip_probes"
             raise ValueError(f"{keyword} loosens the check, so it needs reason='...'")
+        if tf32 := isinstance(compute_dtype, str) and compute_dtype.lower() == TF32:
+            compute_dtype = None
         if compute_dtype is not None:
             compute_dtype = as_dtype(compute_dtype)
             if not is_floating(compute_dtype):
@@ -95,6 +107,10 @@ class Contract:
             raise ValueError(unknown_name("layout", layout, LAYOUTS))
         if subnormals not in SUBNORMAL_POLICIES:
             raise ValueError(unknown_name("subnormals policy", subnormals, SUBNORMAL_POLICIES))
+        if overflow is not None and overflow not in OVERFLOW_RULES:
+            raise ValueError(unknown_name("overflow rule", overflow, OVERFLOW_RULES))
+        if accumulator is not None and accumulator not in ACCUMULATORS:
+            raise ValueError(unknown_name("accumulator", accumulator, ACCUMULATORS))
         if align is not None and (isinstance(align, bool) or align not in ALIGNMENTS):
             raise ValueError(
                 f"align is in bytes: a power of two up to {ALIGNMENTS[-1]}, not {align!r}"
@@ -113,6 +129,9 @@ class Contract:
             layout=layout,
             align=None if align is None else int(align),
             subnormals=subnormals,
+            overflow=overflow,
+            accumulator=accumulator,
+            tf32=tf32,
         )
 
     def keywords(self) -> dict[str, Any]:
@@ -121,6 +140,8 @@ class Contract:
         declared = {k: v for k, v in vars(self).items() if repr(v) != repr(defaults[k])}
         if "domains" in declared:
             declared["domain"] = list(declared.pop("domains"))
+        if declared.pop("tf32", False):
+            declared["compute_dtype"] = TF32
         if "skip_probes" in declared:
             declared["skip_probes"] = sorted(self.skip_probes)
         return declared
@@ -132,6 +153,7 @@ class Contract:
             (self.layout, f"layout={self.layout}"),
             (self.align, f"align={self.align}"),
             (self.subnormals != "keep", f"subnormals={self.subnormals}"),
+            (self.overflow, f"overflow={self.overflow}"),
         ]
         return tuple(text for applies, text in declarations if applies)
 
@@ -145,6 +167,8 @@ class Contract:
         narrow = self.compute_dtype is not None and self.compute_dtype.itemsize < 8
         declarations = [
             (narrow, f"compute_dtype={self.compute_dtype}"),
+            (self.tf32, f"compute_dtype={TF32}"),
+            (self.accumulator not in (None, "nearest"), f"accumulator={self.accumulator}"),
             (self.domain or self.domains, f"domain={self.domain or self.domains}"),
             (self.nan != "propagate", f"nan={self.nan}{why}"),
             (self.slack > 1, f"slack={self.slack:g}{why}"),

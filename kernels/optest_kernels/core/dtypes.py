@@ -24,7 +24,21 @@ FLOATS = (FLOAT64, FLOAT32, FLOAT16, BFLOAT16)
 INTEGERS: tuple[DType, ...] = tuple(
     np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)
 )
-ALL_DTYPES = (*FLOATS, *INTEGERS, BOOL)
+STANDARD_DTYPES = (*FLOATS, *INTEGERS, BOOL)
+
+# Formats that data is stored in, and nothing is computed in. NumPy holds one element to a byte.
+FLOAT8S: tuple[DType, ...] = tuple(
+    np.dtype(getattr(ml_dtypes, f"float8_{name}"))
+    for name in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz")
+)
+E8M0: DType = np.dtype(ml_dtypes.float8_e8m0fnu)  # powers of two, for scales
+FLOAT6S: tuple[DType, ...] = (np.dtype(ml_dtypes.float6_e2m3fn), np.dtype(ml_dtypes.float6_e3m2fn))
+FLOAT4: DType = np.dtype(ml_dtypes.float4_e2m1fn)
+MINIFLOATS = (*FLOAT8S, E8M0, *FLOAT6S, FLOAT4)
+INT4S: tuple[DType, ...] = (np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.uint4))
+
+ALL_DTYPES = (*STANDARD_DTYPES, *MINIFLOATS, *INT4S)
+_FLOATING, _INTEGRAL = frozenset(FLOATS + MINIFLOATS), frozenset(INTEGERS + INT4S)
 _BY_NAME = {dtype.name: dtype for dtype in ALL_DTYPES}
 _CANONICAL = {dtype: dtype for dtype in ALL_DTYPES}
 
@@ -59,8 +73,19 @@ def as_dtype(value: Any) -> DType:
 
 
 def is_floating(dtype: DType) -> bool:
-    """True for the four floating dtypes; NumPy's own test misses bfloat16."""
-    return dtype in FLOATS
+    """NumPy's own test misses bfloat16 and most minifloats."""
+    return dtype in _FLOATING
+
+
+def is_integer(dtype: DType) -> bool:
+    """NumPy's own test misses the 4-bit integers."""
+    return dtype in _INTEGRAL
+
+
+def carrier(dtype: DType) -> DType:
+    """The dtype, or for one of ml_dtypes', which few libraries take, an integer of its size."""
+    is_foreign = dtype == BFLOAT16 or dtype in MINIFLOATS or dtype in INT4S
+    return np.dtype(f"u{dtype.itemsize}") if is_foreign else dtype
 
 
 def accumulator(dtype: DType) -> DType:

@@ -12,14 +12,14 @@ from optest.judging.session import Session, as_results, require_one_per_output
 from optest.judging.statistics import signed_weights
 from optest.judging.wording import index_of
 from optest.model.case import Case, Gradient
-from optest.model.rounding import round_to
+from optest.model.rounding import format_of, round_to
 from optest.model.verdict import NAN_HINT, CheckFailure, MalformedGradients
 from optest.running.buffers import Buffer
 from optest.running.runner import Runner
-from optest_kernels.core.dtypes import is_floating
 
 from .coarseness import require_fine_reference
 from .drift import drift
+from .finiteness import unsaturated
 from .linearisation import Linearisation
 from .pullback import Pullback
 from .scrutiny import scrutinise
@@ -168,7 +168,8 @@ class Backward(Session[Pullback]):
         reached = self.run(Pullback((*marked, *self.case.inputs), self.given.linearisation))
         results = self.run(Pullback(arrays, self.given.linearisation))
         for name, due, result in zip(self.names, reached, results, strict=True):
-            if (lost := np.asarray((due != 0) & np.isfinite(result))).any():
+            lost = np.asarray((due != 0) & np.isfinite(unsaturated(result)))
+            if lost.any() and format_of(result.dtype).has_nan:
                 index = index_of(int(lost.argmax()), lost.shape)
                 raise CheckFailure(
                     f"{name}: {np.count_nonzero(lost)} of {lost.size} elements are finite, though"
@@ -179,8 +180,7 @@ class Backward(Session[Pullback]):
     def _grad_outs(self, gradient: Gradient) -> Arrays:
         if gradient.grad_out is not None:
             return tuple(map(np.asarray, gradient.grad_out))
-        floating = [x.dtype for x in self.case.inputs if is_floating(x.dtype)]
-        declared = gradient.dtypes or self.contract.out_dtype or floating[0]
+        declared = gradient.dtypes or self.contract.out_dtype or self.case.plain_floats[0]
         if not isinstance(declared, tuple):
             declared = (declared,) * len(self._outputs)
         require_one_per_output(declared, len(self._outputs))

@@ -8,6 +8,7 @@ from optest.judging.statistics import rms
 from optest.model.rounding import NDArray, format_of, widen
 
 from .conditioning import grant_reference_noise
+from .finiteness import unsaturated
 from .linearisation import Linearisation
 from .projection import Projection
 
@@ -24,7 +25,8 @@ def drift(
     Along the gradient's own direction, a wrong scale adds up where random errors do not.
     """
     gradient = result.ravel()
-    is_normal = np.isfinite(gradient) & (np.abs(gradient) > format_of(result.dtype).smallest_normal)
+    is_normal = np.abs(gradient) > format_of(result.dtype).smallest_normal
+    is_normal &= np.isfinite(unsaturated(gradient))
     if not is_normal.any():
         return None
     gradient = np.where(is_normal, gradient, gradient.dtype.type(0))

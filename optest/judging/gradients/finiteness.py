@@ -6,13 +6,23 @@ import numpy as np
 
 from optest.judging.statistics import peak, rms
 from optest.model.rounding import NDArray, format_of, widen
+from optest_kernels.core.dtypes import MINIFLOATS
 
 from .locating import non_finite_failure
 from .projection import Projection
 from .slopes import KINK, STEP, Point, Slope
 
 OVERFLOW_HEADROOM = 16.0  # a gradient this near the dtype's limit may overflow on its way
+MINIFLOAT_HEADROOM = 1.5  # nothing is computed in one, so only the last rounding can overflow
 CLOSER = 2.0**-8  # of the step: a tight curve then looks nearly straight, and a corner the same
+
+
+def unsaturated(gradient: NDArray) -> NDArray:
+    """With infinities where a minifloat has its largest size, which may stand for any overflow."""
+    if gradient.dtype not in MINIFLOATS:
+        return gradient
+    wide = widen(gradient)
+    return np.where(np.abs(wide) == format_of(gradient.dtype).largest, wide * np.inf, wide)
 
 
 def finite_part(
@@ -69,5 +79,5 @@ def _require_overflow(
     size = np.maximum(peak(column) * max(peak(grad_out), 1), abs(right))
     compute_dtype = point.setting.case.contract.compute_dtype or x.dtype
     largest = min(format_of(x.dtype).largest, format_of(compute_dtype).largest)
-    if size * OVERFLOW_HEADROOM < largest:
+    if size * (MINIFLOAT_HEADROOM if compute_dtype in MINIFLOATS else OVERFLOW_HEADROOM) < largest:
         raise non_finite_failure(point.setting.name(position), x, gradient, spoilt, right)

@@ -24,7 +24,7 @@ from .conditioning import (
     grant_roundings,
 )
 from .directions import typical
-from .finiteness import finite_part
+from .finiteness import finite_part, unsaturated
 from .groups import Groups, find_groups
 from .intermediates import grant_own_cancellation, grant_rounded_constants
 from .locating import gradient_failure
@@ -182,11 +182,11 @@ class Linearisation:
     def _usable(
         self, position: int, grad_out: NDArray, gradient: NDArray, lenient: bool
     ) -> tuple[NDArray | None, NDArray]:
-        if not np.isfinite(gradient).all():
+        if not np.isfinite(unbounded := unsaturated(gradient)).all():
             self.find_kinks()
             usual = (self._given or self).slopes if lenient else None
             main = self.projections[position][0]
-            gradient, grad_out = finite_part(main, self.slopes, usual, grad_out, gradient)
+            gradient, grad_out = finite_part(main, self.slopes, usual, grad_out, unbounded)
         if not self.is_resolved:
             return None, grad_out
         # On a probe, an output with no derivative may reach any group. The session calls the

@@ -9,7 +9,7 @@ from optest.judging.comparison import rms_limit
 from optest.judging.noise import DEVIATION, ELEMENT_LIMIT, PROBE_LENIENCY, PROBE_LIMIT, growth_of
 from optest.judging.statistics import finite_or_zero, peak, rms, sample
 from optest.model.rounding import NDArray, format_of, widen
-from optest_kernels.core.dtypes import DType
+from optest_kernels.core.dtypes import MINIFLOATS, DType
 
 from .groups import Groups
 from .slopes import Point, Slope
@@ -92,7 +92,10 @@ class Projection:
         precision, groups = self.point.setting.precision, self.groups
         x = self.point.inputs[self.slope.position]
         growth = growth_of(groups.inputs_each, widen(sample(x)), precision)
-        return DEVIATION * precision.accumulated(max(growth, groups.outputs_each**0.5))
+        truncated = float(precision.truncated(max(groups.inputs_each, groups.outputs_each)))
+        return DEVIATION * (
+            precision.accumulated(max(growth, groups.outputs_each**0.5)) + truncated
+        )
 
     @cached_property
     def span(self) -> NDArray:
@@ -154,7 +157,7 @@ class Projection:
             terms = np.maximum(terms, self.element_variance * self.span * power)
             variance += terms * (1 + (self.magnification * self.arithmetic / self.relative) ** 2)
             variance += self._storage(squares, lenient)
-            if self.may_flush or (lenient and self.refinements):
+            if self._may_be_flushed(lenient):
                 zeros = slope.direction * (gradient == 0)
                 normal = format_of(self.dtype).smallest_normal / (PROBE_LENIENCY if lenient else 1)
                 variance += normal**2 / 3 * groups.dot_inputs(zeros, zeros)
@@ -162,6 +165,11 @@ class Projection:
                 variance += groups.dot_outputs(grad_out**2, self.variance)
         deviation = np.sqrt(variance) * (PROBE_LENIENCY if lenient else 1)
         return Residuals(found, expected, deviation, leeway, squares)
+
+    def _may_be_flushed(self, lenient: bool) -> bool:
+        if self.dtype in MINIFLOATS:  # their subnormals are in everyday use
+            return self.point.setting.case.contract.subnormals == "flush"
+        return bool(self.may_flush or (lenient and self.refinements))
 
     def _leeway(self, grad_out: NDArray) -> NDArray:
         slope, groups = self.slope, self.groups
@@ -183,7 +191,11 @@ class Projection:
         # An intermediate such as grad_out / size may underflow, and then be multiplied by an input.
         factor = max(1, self.point.directions[position].size / ELEMENT_LIMIT / 2)
         least = max(stored.smallest, precision.underflow) * factor
+        if self.dtype in MINIFLOATS:  # no intermediate is stored in one, so only rounding is left
+            least = stored.smallest / 2
         if lenient:  # flushing to zero is tolerated, and so is the drift of a constant grad_out
             least = max(least, stored.smallest_normal / PROBE_LIMIT)
             relative += (precision.summation * self.groups.outputs_each / 2 / PROBE_LIMIT) ** 2
+            # A probe's terms may share a sign, and a tensor core then loses a little of each.
+            relative += (precision.truncation * self.groups.outputs_each / 2 / PROBE_LENIENCY) ** 2
         return np.asarray(relative * squares + least**2 * self.span)

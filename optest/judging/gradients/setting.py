@@ -37,7 +37,7 @@ class Setting:
     @cached_property
     def precision(self) -> Precision:
         """Any gradient may reuse an intermediate that was stored in the coarsest dtype."""
-        inputs = [x.dtype for x in self.case.inputs] + list(self.grad_out_dtypes)
+        inputs = self.case.input_dtypes + list(self.grad_out_dtypes)
         stored = [*(self.case.inputs[i].dtype for i in self.wrt), *self.grad_out_dtypes]
         coarsest = max(stored, key=lambda dtype: format_of(dtype).roundoff)
         return Precision.of(inputs, coarsest, self.case.contract)

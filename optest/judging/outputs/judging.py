@@ -47,6 +47,7 @@ class Answer:
     ignored: Sequence[NDArray | bool]  # by output: elements with no right value
     # By output: the noise that was last measured for all of it, to be tried first next time.
     noise: dict[int, Noise] = field(default_factory=dict)
+    oracle: Oracle | None = None  # that gave the outputs, if not the check's own
 
 
 @dataclass
@@ -69,14 +70,15 @@ class Judge:
         position: int,
         dtypes: Sequence[DType],
         rng: np.random.Generator,
+        precision: Precision,
     ) -> None:
         self._case, self._given, self._position = case, given, position
         self._dtype, contract = dtypes[position], case.contract
-        self.precision = Precision.of([x.dtype for x in case.inputs], self._dtype, contract)
+        self.precision = precision
         self.power = Power()
-        undeclared = contract.compute_dtype is None and contract.slack <= 1
-        undeclared = undeclared and not self.precision.flushes
-        self.converts = undeclared and len(dtypes) == 1 and self._converts(given)
+        undeclared = contract.compute_dtype is None and contract.slack <= 1 and not contract.tf32
+        is_unary = len(dtypes) == len(case.inputs) == 1
+        self.converts = undeclared and is_unary and self._converts(given)
         self._reference = Sensitivity(oracle, given.arrays, given.outputs, position, rng)
         self._scales = Scales(self._reference, self.precision)
         self._selection = Selection(self._reference, tuple(dtypes), self.precision.coarsest)
@@ -218,8 +220,9 @@ class Judge:
                 yield partial(test, noise=noise, jumps=jumps)
 
     def _around(self, experiment: Answer, chosen: NDArray | slice) -> Sensitivity:
+        oracle, arrays = experiment.oracle or self._reference.oracle, experiment.arrays
         return replace(
-            self._reference, inputs=experiment.arrays, outputs=experiment.outputs, chosen=chosen
+            self._reference, oracle=oracle, inputs=arrays, outputs=experiment.outputs, chosen=chosen
         )
 
     def _converts(self, experiment: Answer) -> bool:

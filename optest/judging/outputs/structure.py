@@ -21,12 +21,13 @@ from optest_kernels.core.dtypes import DType, is_floating
 
 class Structure:
     def __init__(self, case: Case, expected: Arrays) -> None:
+        self._quantized = case.quantized_parts  # their scheme checks their dtypes
         count, declared = len(expected) - len(case.updated), case.contract.out_dtype
         self.names = [case.output_name(k, count) for k in range(count)]
         self.names += [f"{case.input_name(position)}, as updated" for position in case.updated]
         self.checked = [k for k in range(len(expected)) if k not in case.unchecked_outputs]
         self._outputs = count
-        self._floating = [x.dtype for x in case.inputs if is_floating(x.dtype)]
+        self._floating = case.plain_floats
         # Among several outputs, indices keep their own dtype.
         self._is_index = [count > 1 and not is_wide(r) for r in expected[:count]]
         self.dtypes: list[DType | None]  # None until declared or seen
@@ -90,7 +91,8 @@ class Structure:
             raise CheckFailure(f"{name}: the shape is {result.shape}, expected {expected.shape}")
         if wanted is not None and found != wanted:
             raise CheckFailure(f"{name}: the dtype is {found}, expected {wanted}")
-        if wanted is None and is_floating(found) and self._floating and found not in self._floating:
+        is_open = wanted is None and k not in self._quantized
+        if is_open and is_floating(found) and self._floating and found not in self._floating:
             allowed = " or ".join(dict.fromkeys(map(str, self._floating)))
             raise CheckFailure(
                 f"{name}: the dtype is {found}, expected {allowed}",

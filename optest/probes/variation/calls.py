@@ -10,8 +10,8 @@ import numpy as np
 
 from optest.judging.oracle import Arrays, Oracle, is_wide
 from optest.model.case import Case, Depth
-from optest.model.rounding import format_of, value_range
-from optest_kernels.core.dtypes import DType, Shape, is_floating
+from optest.model.rounding import value_range
+from optest_kernels.core.dtypes import MINIFLOATS, DType, Shape, is_floating
 
 _HEADROOM = 16  # a floating answer must stay this far below the largest value of its dtype
 
@@ -61,8 +61,8 @@ class Room:
         for answer, dtype, infinite in zip(outputs, self.dtypes, self.infinite, strict=True):
             low, high = value_range(dtype)
             if is_floating(dtype):
-                high = format_of(dtype).largest / _HEADROOM
-                low = -high
+                headroom = 1 if dtype in MINIFLOATS else _HEADROOM  # their whole range is in use
+                low, high = low / headroom, high / headroom
             fits = (low <= answer) & (answer <= high)
             if not (fits | np.isinf(answer) if infinite and is_wide(answer) else fits).all():
                 return False

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from optest.model.arguments import Role
 from optest.model.case import Case
 from optest_kernels.core.dtypes import Shape
 
@@ -33,6 +34,7 @@ def reduced(case: Case) -> Case | None:
         size
         for (at, axis), size in axes.items()
         if not (is_resizable(case.arguments[at]) and names[at][axis])
+        and case.arguments[at].role is not Role.SCALES
     }
     resizer = Resizer(case, positions_in(case, guess=True, ask=False))
     extents = {size: (axis,) for axis, size in axes.items()}

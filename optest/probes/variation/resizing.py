@@ -15,6 +15,7 @@ from optest.model.case import Case
 from optest.model.rounding import NDArray, round_to, widen
 from optest_kernels.core.dtypes import Shape, is_floating
 
+from .blocks import fitted_scales
 from .calls import answers, shapes_of
 from .positions import Axis, Extent, Positions, size_of_extent
 
@@ -40,8 +41,9 @@ def resized(shapes: Sequence[Shape], dimension: Dimension, size: int) -> list[Sh
 
 
 def is_resizable(argument: Argument) -> bool:
-    """A module keeps the sizes of its parameters in attributes, where we cannot change them."""
-    return argument.role is not Role.FIXED and not argument.is_state
+    """A module keeps the sizes of its parameters in attributes, where we cannot change them.
+    Scales have no sizes of their own: they follow their codes."""
+    return argument.role not in (Role.FIXED, Role.SCALES) and not argument.is_state
 
 
 def integers_in(case: Case) -> dict[Integer, int]:
@@ -79,7 +81,8 @@ class Resizer:
     def accepts(self, shapes: Sequence[Shape]) -> bool:
         """Whether the shapes are valid: an operator's rules say, or else the reference."""
         case = self._sized(shapes)
-        if self.case.is_valid is None and (self.case.search.vary or self.positions):
+        has_rules = self.positions or any(each.scheme for each in case.arguments)
+        if self.case.is_valid is None and (self.case.search.vary or has_rules):
             return self.drawn(shapes, np.random.default_rng(0)) is not None
         stand_ins = [
             x.values
@@ -103,8 +106,9 @@ class Resizer:
     ) -> tuple[Case, Arrays] | None:
         """The call at these shapes, and the reference's answer. None if it is not valid."""
         arrays: list[Any] = [self._array(at, shapes, rng, same_sign) for at in range(len(shapes))]
-        if any(x is None for x in arrays):
+        if any(x is None for x in arrays) or (scales := fitted_scales(self.case, shapes)) is None:
             return None
+        arrays = [scales.get(at, x) for at, x in enumerate(arrays)]
         for candidate in self._folded(arrays, shapes):
             case = self._sized(shapes).with_inputs(candidate)
             if (outputs := answers(case)) is not None:
@@ -114,7 +118,9 @@ class Resizer:
     def cropped(self, dimension: Dimension, kept: slice) -> Case | None:
         """The call with a part of one dimension. Only positions that no longer fit are changed."""
         shapes = resized(shapes_of(self.case), dimension, kept.stop - kept.start)
-        arguments = []
+        arguments, scales = [], fitted_scales(self.case, shapes)
+        if scales is None:
+            return None
         for at, argument in enumerate(self.case.arguments):
             axes = range(argument.values.ndim)
             index: Any = (*(kept if (at, axis) in dimension else slice(None) for axis in axes), ...)
@@ -126,7 +132,8 @@ class Resizer:
             if values is None:
                 return None
             # It keeps its strides, which may be why it fails.
-            arguments.append(dataclasses.replace(argument, values=values))
+            cropped = dataclasses.replace(argument, values=values)
+            arguments.append(argument.holding(scales[at]) if at in scales else cropped)
         case = dataclasses.replace(self._sized(shapes), arguments=tuple(arguments))
         return case if answers(case) is not None else None
 
@@ -169,7 +176,7 @@ class Resizer:
         unknown = [
             at
             for at, x in enumerate(self.case.arguments)
-            if x.dtype.kind in "iu" and is_resizable(x) and at not in self.positions
+            if x.dtype.kind in "iu" and is_resizable(x) and not (x.scheme or at in self.positions)
         ]
         shortest = min((n for shape in shapes for n in shape if n > 1), default=1)
         for bound in (min(shortest, _INT8_MAX), 1) if unknown else ():

@@ -107,6 +107,7 @@ def bag_means(x, bags, least_count):
 
 
 def faults():
+    eights = ROWS.astype("float8_e4m3fn")
     """By probe: the kernel, its reference and the input."""
     halves, middling_last = ROWS.astype(FLOAT16), ROWS * (np.arange(40) < 39)
     balanced = np.resize(np.array([1, -0.5, -0.5], BFLOAT16), (2, 1000))
@@ -144,6 +145,12 @@ def faults():
             lambda x: x.astype(FLOAT32).astype(FLOAT16),
             np.positive,
             ROWS.astype(FLOAT64),
+        ),
+        "codes": (lambda x: x.astype("f").clip(-400, 400).astype(x.dtype), np.positive, eights),
+        "scales": (
+            lambda q: q[0].astype("f"),
+            np.positive,
+            optest.Quantized(eights, np.float32(1), "float8_e4m3fn"),
         ),
         "integers": (
             lambda x: x.sum(-1, np.int8).astype(int),

@@ -13,7 +13,7 @@ import numpy as np
 from ...core import cuda_recording
 from ...core.cuda_launch import Function, LaunchingPlace
 from ...core.cuda_program import Program
-from ...core.dtypes import BFLOAT16, FLOAT16, FLOATS, Array, DType, Shape
+from ...core.dtypes import BFLOAT16, FLOAT16, MINIFLOATS, Array, DType, Shape, carrier, is_floating
 from ...core.errors import UnsupportedError
 from . import nvrtc
 from .function import DeviceFunction
@@ -124,6 +124,8 @@ class CudaPlace(LaunchingPlace):
         return _cupy().ndarray(shape, memory.dtype, start, strides)
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
+        if dtype in MINIFLOATS:  # CuPy 14 allocates no such array, but takes a view of one
+            return self.empty(shape, carrier(dtype)).view(dtype)
         return cuda_recording.allocated(_cupy().empty(shape, dtype))
 
     def clear(self, array: Array) -> None:
@@ -160,7 +162,7 @@ class CudaPlace(LaunchingPlace):
 
 def _bits(array: Array) -> Array:
     """Floats as integers: CuPy's kernels flush subnormals, and some know no bfloat16."""
-    return array.view(f"u{array.itemsize}") if array.dtype in FLOATS else array
+    return array.view(f"u{array.itemsize}") if is_floating(array.dtype) else array
 
 
 @cache

@@ -6,8 +6,9 @@ from ...core import registry
 from ...core.contract import Contract
 from ...core.dtypes import FLOATS, DType
 
-# None of them uses atomics, so repeats on one kind of device are equal bit for bit.
-_CONTRACT = Contract.of(deterministic=True)
+# None of them uses atomics, so repeats on one kind of device are equal bit for bit. None
+# uses tensor cores either.
+_CONTRACT = Contract.of(deterministic=True, accumulator="nearest")
 
 
 def cuda_kernel(

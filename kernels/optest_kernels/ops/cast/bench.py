@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...core.cases import Case, Workload, uniform
-from ...core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, DType
+from ...core.dtypes import BFLOAT16, FLOAT8S, FLOAT16, FLOAT32, Array, DType
 from ...peers import OnnxCall, onnx_peers, to_torch
 
 _SHAPE = (2**24,)
@@ -22,6 +22,13 @@ def cast() -> Iterator[Workload]:
     attrs = {"out_dtype": "uint8", "saturate": True}
     pixels = Case("16M_saturating_to_uint8", {"X": uniform(_SHAPE, -64, 320)}, attrs)
     yield Workload(pixels, onnx_peers(_quantize_linear), reuse_out=True)
+    # torch saturates e4m3fn and not e5m2, but these values are all in range.
+    for eight in FLOAT8S[:2]:
+        narrowing = Case(f"16M_to_{eight}", {"X": _SHAPE}, {"out_dtype": eight})
+        yield Workload(narrowing, {"torch": _torch}, (FLOAT32, BFLOAT16), reuse_out=True)
+    for wide in (FLOAT32, BFLOAT16):
+        widening = Case(f"16M_float8_to_{wide}", {"X": _SHAPE}, {"out_dtype": wide})
+        yield Workload(widening, {"torch": _torch}, FLOAT8S[:2], reuse_out=True)
 
 
 def _torch(x: Array, *, out_dtype: DType, **_: Any) -> Callable[[], Any]:

@@ -8,9 +8,9 @@ import numpy as np
 
 from ...core.cases import Case, Maker, values
 from ...core.dtypes import (
-    ALL_DTYPES,
     BFLOAT16,
     BOOL,
+    FLOAT8S,
     FLOAT16,
     FLOAT32,
     FLOAT64,
@@ -18,6 +18,7 @@ from ...core.dtypes import (
     INT32,
     INT64,
     INTEGERS,
+    STANDARD_DTYPES,
     Array,
     DType,
     is_floating,
@@ -28,11 +29,14 @@ _UINT8: DType = np.dtype(np.uint8)
 
 
 def cast() -> Iterator[Case]:
-    for target in ALL_DTYPES:
-        yield Case(f"to_{target}", {"X": _edge_values}, {"out_dtype": target}, grad=False)
+    for target in STANDARD_DTYPES:
+        attrs: dict[str, object] = {"out_dtype": target}
+        yield Case(f"to_{target}", {"X": _edge_values}, attrs, STANDARD_DTYPES, grad=False)
     for target in (*INTEGERS, FLOAT16):
         attrs = {"out_dtype": target, "saturate": True}
-        yield Case(f"saturating_to_{target}", {"X": _edge_values}, attrs, grad=False)
+        yield Case(
+            f"saturating_to_{target}", {"X": _edge_values}, attrs, STANDARD_DTYPES, grad=False
+        )
     for target in FLOATS:
         attrs = {"out_dtype": target}
         yield Case(
@@ -46,7 +50,22 @@ def cast() -> Iterator[Case]:
         widened, narrowed = {"out_dtype": FLOAT32}, {"out_dtype": half}
         yield Case(f"every_{half}", {"X": _every_value}, widened, (half,), grad=False)
         yield Case(f"every_{half}_tie", {"X": _ties(half)}, narrowed, _WIDE, grad=False)
+    yield from _float8()
     yield from _known_answers()
+
+
+def _float8() -> Iterator[Case]:
+    """Each format from and to a few dtypes: the others share their code with one of these."""
+    for target in (FLOAT64, BFLOAT16, _UINT8, BOOL, FLOAT8S[1]):
+        attrs = {"out_dtype": target, "saturate": target == FLOAT8S[1]}
+        yield Case(f"every_float8_to_{target}", {"X": _every_value}, attrs, FLOAT8S, grad=False)
+    yield Case("from_float8", {"X": (3, 37)}, {"out_dtype": FLOAT32}, FLOAT8S, probed=True)
+    for eight in FLOAT8S:
+        attrs = {"out_dtype": eight}
+        yield Case(f"every_{eight}_tie", {"X": _ties(eight)}, attrs, _WIDE, grad=False)
+        yield Case(f"to_{eight}", {"X": _edge_values}, attrs, (FLOAT32, INT64), grad=False)
+        attrs = {"out_dtype": eight, "saturate": True}
+        yield Case(f"saturating_to_{eight}", {"X": _every_value}, attrs, (BFLOAT16,), grad=False)
 
 
 def _known(
@@ -66,6 +85,9 @@ def _known_answers() -> Iterator[Case]:
     yield _known("one_rounding_of_integers", INT64, [2**60 + 2**52 + 1], BFLOAT16, [2**60 + 2**53])
     yield _known("no_truncation", FLOAT32, [1 + 3 * 2**-12, 5e-8], FLOAT16, [1.0009765625, 2**-24])
     yield _known("overflow", FLOAT32, [65519, 65520, -1e9], FLOAT16, [65504, inf, -inf], True)
+    e4m3, beyond = FLOAT8S[0], [464, 465, -inf, nan]
+    yield _known("float8_overflows", FLOAT32, beyond, e4m3, [448, nan, nan, nan])
+    yield _known("float8_saturates", FLOAT32, beyond, e4m3, [448, 448, -448, nan], True)
     awkward = [0.5, 1.5, 2.7, -1, 300, inf, nan]
     yield _known("truncates", FLOAT32, awkward, _UINT8, [0, 1, 2, 0, 255, 255, 0])
     yield _known("rounds_half_to_even", FLOAT32, awkward, _UINT8, [0, 2, 3, 0, 255, 255, 0], True)
@@ -106,15 +128,15 @@ def _edge_values(rng: np.random.Generator, dtype: DType) -> Array:
 
 
 def _every_value(_: np.random.Generator, dtype: DType) -> Array:
-    return np.arange(2**16, dtype=np.uint16).view(dtype)
+    return np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype)
 
 
-def _ties(half: DType) -> Maker:
-    """Each midpoint between two positive values of `half`, and its neighbours in the source."""
+def _ties(target: DType) -> Maker:
+    """Each midpoint between two positive values of `target`, and its neighbours in the source."""
 
     def make(rng: np.random.Generator, dtype: DType) -> Array:
-        infinity = int(np.array(inf, half).view(np.uint16))
-        finite = _every_value(rng, half)[:infinity].astype(FLOAT64)
+        largest = np.array(ml_dtypes.finfo(target).max, target).view(f"u{target.itemsize}")
+        finite = _every_value(rng, target)[: int(largest) + 1].astype(FLOAT64)
         steps = np.diff(finite)
         ties = (finite + np.append(steps, steps[-1]) / 2).astype(dtype)
         return np.stack([ties, np.nextafter(ties, 0), np.nextafter(ties, inf)])

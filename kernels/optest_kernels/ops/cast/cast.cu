@@ -1,3 +1,4 @@
+#include "float8.cuh"
 #include "packs.cuh"
 
 // A double that rounds to 16 bits as `x` itself does. Where `x` has more than a double's 53 bits,
@@ -41,17 +42,28 @@ template <typename To, typename From> DEVICE To convert(From x, bool saturate) {
   else return saturate ? clamped_integer<To>(x) : To(x);
 }
 
-// `out_type` counts along ALL_DTYPES. The wider of the two types moves in full packs.
+template <typename To, typename From>
+DEVICE To convert(From x, bool saturate, const Float8Format& from, const Float8Format& to) {
+  if constexpr (is_same<From, Float8>) return convert<To>(from.decode(x), saturate, from, to);
+  else if constexpr (!is_same<To, Float8>) return convert<To>(x, saturate);
+  else if constexpr (is_same<From, double>) return to.encode(x, saturate);
+  // An integer that a float cannot hold exactly overflows 8 bits anyway.
+  else return to.encode(convert<float>(x, false), saturate);
+}
+
+// `out_type` counts along _TYPES in cuda.py. The wider of the two types moves in full packs.
 template <typename From>
 __global__ void __launch_bounds__(kBlock)
-    cast(const From* x, void* out, int out_type, bool saturate, Flat flat) {
+    cast(const From* x, void* out, int out_type, bool saturate, Float8Format x_format,
+         Float8Format out_format, Flat flat) {
   with_type<double, float, __half, __nv_bfloat16, signed char, short, int, i64, unsigned char,
-            unsigned short, unsigned, u64, bool>(out_type, [&](auto to) {
+            unsigned short, unsigned, u64, bool, Float8>(out_type, [&](auto to) {
     using To = decltype(to);
     constexpr int kWidth = kFullWidth<Choose<(sizeof(To) > sizeof(From)), To, From>>;
     using Stored = Choose<is_same<From, bool>, Truth, From>;
-    map<kWidth>(
-        flat, [=](Stored value) { return convert<To>(value, saturate); }, static_cast<To*>(out),
-        reinterpret_cast<const Stored*>(x));
+    const auto each = [=](Stored value) {
+      return convert<To>(value, saturate, x_format, out_format);
+    };
+    map<kWidth>(flat, each, static_cast<To*>(out), reinterpret_cast<const Stored*>(x));
   });
 }

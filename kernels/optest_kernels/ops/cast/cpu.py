@@ -1,7 +1,7 @@
 """cast on the CPU: compiled where speed or rounding needs it, and otherwise NumPy's own loops.
 
 Only conversions to and from float32, and the few that NumPy gets wrong, are compiled. Any other
-pair that involves a 16-bit float takes two steps, of which the first is exact.
+pair that involves an 8-bit or a 16-bit float takes two steps, and only the second rounds.
 """
 
 import numpy as np
@@ -9,28 +9,36 @@ import numpy as np
 from ...backends import cpu
 from ...backends.cpu import WIDE, Buffer, load_wide, read_ahead, store, trunc
 from ...core import registry
-from ...core.dtypes import ALL_DTYPES, BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, Array, DType
-from .op import CastPlan
+from ...core.dtypes import BFLOAT16, FLOAT8S, FLOAT16, FLOAT32, FLOAT64, FLOATS, Array, DType
+from . import cpu_float8
+from .op import DIFFERENTIABLE, DTYPES, CastPlan, require_gradient
 
 _HALVES = (FLOAT16, BFLOAT16)
 _BLOCK = 2**17  # elements between two steps: enough for threads, and few enough for the L2 cache
 
 
-@registry.kernel("cast", dtypes=ALL_DTYPES)
+@registry.kernel("cast", dtypes=DTYPES)
 def forward(plan: CastPlan, x: Array, out: Array) -> None:
     _cast(x, out, plan.saturate)
 
 
-@registry.kernel("cast", dtypes=FLOATS, backward=True)
+@registry.kernel("cast", dtypes=DIFFERENTIABLE, backward=True)
 def backward(plan: CastPlan, grad_out: Array, x: Array, grad_x: Array) -> None:
+    require_gradient(plan)
     _cast(grad_out, grad_x, saturate=False)
 
 
 def _cast(x: Array, out: Array, saturate: bool) -> None:
     source, target = x.dtype, out.dtype
     to_integer = target.kind in "iu"
-    if source == target:
+    if source == target and not (saturate and target in FLOAT8S):
         np.copyto(out, x)
+    elif target in FLOAT8S and source in FLOATS:
+        cpu_float8.encode(x, out, saturate)
+    elif source in FLOAT8S and target in FLOATS:
+        cpu_float8.decode(x, out)
+    elif source in FLOAT8S or target in FLOAT8S:  # an integer that float32 rounds overflows anyway
+        _in_two_steps(x.reshape(-1), FLOAT32, out.reshape(-1), saturate)
     elif (between := _exact_step(source, target)) is not None:
         _in_two_steps(x.reshape(-1), between, out.reshape(-1), saturate)
     elif to_integer and source in FLOATS:

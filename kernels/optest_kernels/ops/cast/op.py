@@ -8,10 +8,14 @@ import numpy as np
 from ...core.attributes import Flag, optional
 from ...core.declare import gradient_of, operator
 from ...core.dispatch import Options
-from ...core.dtypes import Array, DType, Spec, as_dtype
+from ...core.dtypes import FLOAT8S, FLOATS, STANDARD_DTYPES, Array, DType, Spec, as_dtype
+from ...core.errors import UnsupportedError
 from ...core.op import Plan
 
 __all__ = ["cast", "cast_grad"]
+
+DTYPES = (*STANDARD_DTYPES, *FLOAT8S)
+DIFFERENTIABLE = (*FLOATS, *FLOAT8S)
 
 # Paddle's VarDesc.VarType.
 _VAR_TYPES = {
@@ -34,7 +38,7 @@ class CastPlan(Plan):
 
     source: DType
     target: DType
-    saturate: bool  # false unless the target is an integer, since it changes nothing elsewhere
+    saturate: bool  # false unless the target is an integer or fp8: it changes nothing elsewhere
 
 
 def _dtype_or_code(value: Any) -> DType:
@@ -52,8 +56,15 @@ def _dtype_or_code(value: Any) -> DType:
 def _plan(x: Spec, *, out_dtype: DType, in_dtype: DType | None, saturate: bool) -> CastPlan:
     if in_dtype is not None and in_dtype != x.dtype:
         raise ValueError(f"in_dtype={in_dtype}, but X is {x.dtype}; make them agree, or omit it")
-    saturate = saturate and out_dtype.kind in "iu"
+    if out_dtype not in DTYPES:
+        raise ValueError(f"out_dtype={out_dtype} is not among {', '.join(map(str, DTYPES))}")
+    saturate = saturate and (out_dtype.kind in "iu" or out_dtype in FLOAT8S)
     return CastPlan((Spec(x.shape, out_dtype),), x.dtype, out_dtype, saturate)
+
+
+def require_gradient(plan: CastPlan) -> None:
+    if plan.saturate:
+        raise UnsupportedError("a saturating cast has no gradient here; pass saturate=False")
 
 
 @operator(inputs=("X",), outputs=("Out",), plan=_plan, exact=True)
@@ -67,9 +78,10 @@ def cast(
 ) -> Array:
     """x in another dtype, with the same bits on every place.
 
-    To a float: one rounding to nearest even, and overflow gives infinity. From a float to an
-    integer: truncates, or with `saturate` rounds half to even; both clamp, and NaN gives 0. Between
-    integers: wraps, or with `saturate` clamps. To bool: whether x is nonzero.
+    To a float: one rounding to nearest even. Overflow gives infinity, or NaN in an fp8 format that
+    has none; with `saturate`, fp8 clamps. From a float to an integer: truncates, or with `saturate`
+    rounds half to even; both clamp, and NaN gives 0. Between integers: wraps, or with `saturate`
+    clamps. To bool: whether x is nonzero.
     """
 
 

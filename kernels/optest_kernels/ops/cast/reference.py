@@ -3,14 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-from ...core.dtypes import BOOL, FLOAT64, Array, DType, is_floating
+from ...core.dtypes import BOOL, FLOAT8S, FLOAT64, Array, DType, is_floating
 
 
 def cast(x: Array, *, out_dtype: DType, in_dtype: DType | None, saturate: bool) -> Array:
     if out_dtype == BOOL:
         return np.asarray(x != 0)
+    if saturate and out_dtype in FLOAT8S:
+        largest = float(ml_dtypes.finfo(out_dtype).max)
+        return np.asarray(np.clip(x.astype(FLOAT64), -largest, largest))
     if is_floating(out_dtype):
         is_long = x.dtype.kind in "iu" and x.dtype.itemsize == 8
         if is_long and out_dtype != FLOAT64:
