@@ -87,7 +87,7 @@ def _referred_back(
     if own:  # the part of the output that is due to this input may stand for that input alone
         part = np.abs(point.outputs - point.without(slope.position).outputs)
         moved = np.maximum(moved, capped(np.fmin(part, size), own.bending / own.outputs))
-    if fan_in > 1:
+    if fan_in > 1 and size.size > 1:
         # An output that pools many inputs may scale all their slopes, even where those have
         # levelled off. The outputs whose slopes still bend show by how much.
         rate = (found.bending @ found.bending) / (found.bending @ (steepness * found.outputs))

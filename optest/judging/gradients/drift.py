@@ -29,8 +29,9 @@ def drift(
     is_normal &= np.isfinite(unsaturated(gradient))
     if not is_normal.any():
         return None
-    gradient = np.where(is_normal, gradient, gradient.dtype.type(0))
+    gradient = np.where(np.isfinite(gradient), gradient, gradient.dtype.type(0))
     direction = widen(gradient)
+    direction *= is_normal
     direction /= rms(direction)
     np.clip(direction, -1, 1, out=direction)
     direction *= np.abs(linearisation.projections[position][0].slope.direction)

@@ -49,7 +49,8 @@ def gradient_failure(
         arrays = (x.reshape(groups.shape) for x in (gradient, expected, limit, wrong))
         actual, right, limits, wrong = arrays
         mismatch = Mismatch(name, actual, right, limits, wrong, dtype)
-        failure = mismatch_failure(mismatch, "the errors add up to more than rounding explains")
+        complaint = None if wrong.any() else "the errors add up to more than rounding explains"
+        failure = mismatch_failure(mismatch, complaint)
         failure.details += hints
         return failure
 
