@@ -108,10 +108,8 @@ def _require_tail_counted(
     if operand.is_grad_out:  # a gradient is linear in grad_out, so the kernel shows what is due
         bases = [widen(result) for result in session.run(short)]
         pairs = zip(session.operands, arrays, strict=True)
-        arrays_of_tail = [np.zeros_like(x) if each.is_grad_out else x for each, x in pairs]
-        alone: Any = session.expect(
-            replaced(arrays_of_tail, operand.position, operand.stored(tail))
-        )
+        zeroed = tuple(np.zeros_like(x) if each.is_grad_out else x for each, x in pairs)
+        alone: Any = session.expect(holding(session, zeroed, operand, tail))
         totals = [a + widen(b) for a, b in zip(bases, session.run(alone), strict=True)]
     else:
         bases, totals = short.outputs, whole.outputs
