@@ -24,7 +24,9 @@ def run(options: argparse.Namespace) -> NoReturn:
     sources = [Path(word) for word in words[:end] if word.endswith(_SOURCE_SUFFIXES)]
     if not sources:
         raise ValueError("name a source file: optest emulate FILE.cu [-- ARGUMENTS]")
-    flags = _compiler_flags([word for word in words[:end] if not word.endswith(_SOURCE_SUFFIXES)])
+    flags = building.whole_flags(
+        word for word in words[:end] if not word.endswith(_SOURCE_SUFFIXES)
+    )
     # The host's compiler gets what every compiler knows. Programs often check against a slow loop.
     portable = [flag for flag in flags if flag.startswith(("-I", "-D", "-U", "-std="))]
     RUNTIME.on_error = _stop
@@ -40,15 +42,6 @@ def run(options: argparse.Namespace) -> NoReturn:
     # C's exit runs the program's destructors, which may still call the runtime, and so Python.
     _LIBC.exit(program.main(len(arguments), argv))
     raise AssertionError("exit() returned")
-
-
-def _compiler_flags(words: list[str]) -> list[str]:
-    """The compilers run in another folder, so folders to include are made absolute."""
-    flags, rest = [], iter(words)
-    for word in rest:
-        flag = word + next(rest, "") if word in ("-I", "-D", "-U") else word
-        flags.append(f"-I{Path(flag[2:]).absolute()}" if flag.startswith("-I") else flag)
-    return flags
 
 
 def _stop(error: Exception) -> NoReturn:

@@ -23,7 +23,9 @@ _ENTRY = re.compile(r"_ZN6optest5entryILi(\d+)E(\w+)")
 _BROKEN_BUILD = re.compile(
     r"signal terminated|No space left|out of memory"
 )  # not the source's doing
-_ALLOCATORS = re.compile(r"malloc|calloc|free|_Zn[wa]m\w*|_Zd[la]Pv\w*")
+_NOT_IN_WORKER = re.compile(r"malloc|calloc|free|(_Z|__nv|__tsan_atomic)\w*")
+# g++ would accept these, but it would get their versions for the host's threads.
+_HOST_SYNCHRONISATION = re.compile(r"<cuda/(std/)?(atomic|barrier|latch|pipeline|semaphore)>")
 
 
 class _Symbol(NamedTuple):
@@ -36,6 +38,8 @@ class _Symbol(NamedTuple):
 
 def load(program: Program) -> tuple[Executable, Signature] | None:
     """The program's one kernel, or None if the source needs more than the shims in device/."""
+    if any(map(_HOST_SYNCHRONISATION.search, program.fingerprint())):
+        return None
     key = [*toolchain.identity(), *program.fingerprint(), Path(__file__).read_text("utf-8")]
     folder = toolchain.build_once(key, lambda folder: _build_if_possible(program, folder))
     library, listing = folder / "kernels.so", folder / "symbols.txt"
@@ -81,7 +85,7 @@ def _build(program: Program, folder: Path) -> None:
     tools.compile([*flags, "-fmax-errors=1", "-c", "kernels.cpp"], folder)
     undefined = [s for s in _parse_symbols(_nm(folder / "kernels.o")) if s.section == "*UND*"]
     for symbol in undefined:
-        if _ALLOCATORS.fullmatch(symbol.name) or (symbol.name[:2] == "_Z" and symbol.kind != "TLS"):
+        if _NOT_IN_WORKER.fullmatch(symbol.name) and symbol.kind != "TLS":
             raise CompileError(f"error: it never defines {demangled(symbol.name)}")
     # Every `extern __shared__` array, whatever its name, is the one dynamic allocation.
     aliases = [f"-Wl,--defsym={s.name}={_DYNAMIC_SHARED}" for s in undefined if s.kind == "TLS"]

@@ -3,7 +3,7 @@
 import ctypes
 import re
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -39,7 +39,7 @@ def load_library(
 ) -> ctypes.CDLL:
     """Build the sources, or find them in the cache, and register their kernels."""
     texts = {path.absolute(): path.read_text("utf-8-sig", "replace") for path in sources}
-    cuda_flags = _without_targets(cuda_flags)
+    cuda_flags, cpp_flags = whole_flags(cuda_flags), whole_flags(cpp_flags)
     folders = [Path(flag[2:]) for flag in (*cuda_flags, *cpp_flags) if flag.startswith("-I")]
     key = [*_identity(), repr((cuda_flags, cpp_flags))]
     for path, text in texts.items():
@@ -96,14 +96,17 @@ def _compile(path: Path, text: str, flags: Sequence[str], stem: Path) -> Path:
     return built
 
 
-def _without_targets(flags: Sequence[str]) -> list[str]:
-    kept, words = [], iter(flags)
-    for flag in words:
-        if not (target := _TARGET_OPTION.match(flag)):
-            kept.append(flag)
-        elif target.end() == len(flag):
-            next(words, None)  # its value is the next word
-    return kept
+def whole_flags(words: Iterable[str]) -> list[str]:
+    """Each flag as one word, with folders made absolute, and none that names a target GPU."""
+    flags, rest = [], iter(words)
+    for word in rest:
+        if target := _TARGET_OPTION.match(word):
+            if target.end() == len(word):
+                next(rest, None)  # its value is the next word
+            continue
+        flag = word + next(rest, "") if word in ("-I", "-D", "-U") else word
+        flags.append(f"-I{Path(flag[2:]).absolute()}" if flag.startswith("-I") else flag)
+    return flags
 
 
 def _nvcc() -> Path:

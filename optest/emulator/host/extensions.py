@@ -46,7 +46,7 @@ def _load(
     if not is_python_module:
         raise UnsupportedError(f"{name}: the CUDA emulator builds only Python modules")
     common = [f"-DTORCH_EXTENSION_NAME={name}"]
-    common += [f"-I{Path(folder).absolute()}" for folder in extra_include_paths or ()]
+    common += [f"-I{folder}" for folder in extra_include_paths or ()]
     # torch hands its flags to a shell, so one string may hold several.
     cuda_flags, cpp_flags = (
         shlex.split(" ".join(f or ())) for f in (extra_cuda_cflags, extra_cflags)

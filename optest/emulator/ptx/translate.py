@@ -4,7 +4,7 @@ Each instruction becomes a statement and each register a local variable. PTX is 
 and the checks of its memory accesses take most of the time, so the C is compiled as it stands.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..executable import PARAMETER_SLOT
@@ -101,10 +101,12 @@ def translate(module: Module, addresses: Mapping[str, int], kernel: str) -> Tran
         for name in writers
         if name != kernel
     ]
+    declared = [each for writer in writers.values() for each in writer.declared]
+    copies = any("ptx_copy_async" in writer.code for writer in writers.values())
     translation.code = "\n".join(
         [
             "#include <ptx_abi.h>",
-            *_lay_out_shared(translation, writers.values()),
+            *_lay_out_shared(translation, declared),
             *(f"{writer.heading};" for writer in writers.values()),
             "static u8 exited;",
             "static void* function_at(u64 address, u32 site) {",
@@ -112,20 +114,15 @@ def translate(module: Module, addresses: Mapping[str, int], kernel: str) -> Tran
             *(writer.code for writer in writers.values()),
             # Copies that a thread leaves in flight still arrive.
             f"void ptx_entry(void) {{ {entry}({', '.join(offsets)}); exited = 0;",
-            "ptx_commit_copies(); ptx_wait_for_copies(0);" * _copies(writers.values()) + "}",
+            "ptx_commit_copies(); ptx_wait_for_copies(0);" * copies + "}",
         ]
     )
     return translation
 
 
-def _copies(writers: "Iterable[_FunctionWriter]") -> bool:
-    return any("ptx_copy_async" in writer.code for writer in writers)
-
-
-def _lay_out_shared(translation: Translation, writers: "Iterable[_FunctionWriter]") -> list[str]:
+def _lay_out_shared(translation: Translation, in_functions: Sequence[Declaration]) -> list[str]:
     """As ptxas does: in the order declared, each aligned, and dynamic memory after them all."""
-    declared = [*translation.module.variables.values()]
-    declared += [each for writer in writers for each in writer.declared]
+    declared = [*translation.module.variables.values(), *in_functions]
     numbers = {variable: number for number, variable in enumerate(translation.shared)}
     used = [variable for variable in dict.fromkeys(declared) if variable in numbers]
     static = [variable for variable in used if variable.size]

@@ -262,6 +262,25 @@ def test_nvidias_libraries_need_no_shims():
         kernel(1, 128, (X, y, np.int32(1)))
 
 
+def test_a_hand_over_through_libcudacxx_atomics():
+    code = """#include <cuda/atomic>
+    __global__ void k(int* y, bool orders) {
+      cuda::atomic_ref<int, cuda::thread_scope_device> flag(y[0]);
+      if (threadIdx.x == 32) {
+        y[1] = 7;
+        flag.store(1, orders ? cuda::memory_order_release : cuda::memory_order_relaxed);
+      } else if (threadIdx.x == 0) {
+        while (!flag.load(cuda::memory_order_acquire)) {}
+        y[2] = y[1];
+      }
+    }"""
+    kernel, y = optest.RawKernel(code, "k"), np.zeros(3, np.int32)
+    with pytest.raises(Finding, match="race"):
+        kernel(1, 64, (y, False))
+    kernel(1, 64, (y, True))
+    assert y.tolist() == [1, 7, 7]
+
+
 def test_results_are_those_of_the_ptx():
     code = "__global__ void k(float* y) { y[0] = y[0] * y[0] - 1; y[1] *= 0.5f; }"
     for options, tiny in [((), 2.0**-127), (("--use_fast_math", "-arch=sm_90"), 0)]:

@@ -3,4 +3,5 @@
 
 #include <cuda_runtime_api.h>
 
-extern "C" cudaError_t cudaProfilerStart(), cudaProfilerStop();
+extern "C" cudaError_t cudaProfilerStart();
+extern "C" cudaError_t cudaProfilerStop();
