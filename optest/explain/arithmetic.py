@@ -4,14 +4,14 @@ A looser contract would also pass many a plain fault. So a name needs both the m
 arithmetic leaves on the errors, and a pass of the failed call once it is declared.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from optest import engine
-from optest.model.case import Case, Depth
+from optest.model.case import Depth
 from optest.model.rounding import NDArray, format_of, ulp, widen
 from optest.model.verdict import CheckFailure, Fault, Mismatch, Status, Verdict
 from optest.running.runner import Runner
@@ -19,9 +19,8 @@ from optest_kernels.core.dtypes import FLOAT8S, FLOAT32, DType, is_floating
 
 _TF32_BITS = np.uint32(0xFFFF_E000)  # of a float32
 _LEANS = -0.3  # the correlation of errors with answers, below which they lean toward zero
-_PROPORTIONAL = -0.9999  # and below which they are a wrong factor
+_PROPORTIONAL = 0.98  # the size of that correlation, above which they are a wrong factor
 _FEWEST_ERRORS = 8
-_FP8_SUM_BITS = 13  # of the fraction
 
 _FLUSH = (
     "This looks like flushing to zero, which CuPy asks of every kernel: the result is right if"
@@ -47,7 +46,7 @@ def with_arithmetic_named(verdict: Verdict, runner: Runner) -> Verdict:
     if first is None or type(first.failure) is not CheckFailure or first.case.tolerance:
         return verdict
     with np.errstate(all="ignore"):
-        hint = _explanation(first, runner) if first.arguments else None
+        hint = _Retrial(first, runner).explanation() if first.arguments else None
     if hint is None:
         return verdict
     named = replace(first, hints=(hint, *first.hints))
@@ -55,67 +54,76 @@ def with_arithmetic_named(verdict: Verdict, runner: Runner) -> Verdict:
     return replace(verdict, outcomes=tuple(outcomes))
 
 
-def _explanation(fault: Fault, runner: Runner) -> str | None:
-    def passes(case: Case, **declared: Any) -> bool:
-        try:
-            verdict = engine.run(replace(case, contract=replace(case.contract, **declared)), runner)
-        except (TypeError, ValueError):  # the allowance is then too wide to tell anything
-            return False
-        return all(outcome.status is Status.PASSED for outcome in verdict.outcomes)
+@dataclass(frozen=True)
+class _Retrial:
+    """Makes the failed call again, under other contracts and on changed values."""
 
-    arrays = [array for _, array in fault.arguments]
-    call = _call_on(fault, arrays)
-    for declared, hint in _suspects(fault, arrays):
-        if not passes(call, **declared):
-            continue
-        if passes(call):  # the fault lies in strides or in state, not in these values
+    fault: Fault
+    runner: Runner
+
+    @cached_property
+    def arrays(self) -> list[NDArray]:
+        """Any grad_out, then the inputs."""
+        return [array for _, array in self.fault.arguments]
+
+    def explanation(self) -> str | None:
+        contract, mismatch = self.fault.case.contract, self.fault.failure.mismatch
+        met = [(x, x.dtype) for x in self.arrays]
+        met += [(mismatch.expected[mismatch.wrong], mismatch.dtype)] if mismatch else []
+        meets_subnormals = any(_has_subnormals(*each) for each in met)
+        if meets_subnormals and self._is_cured_by(subnormals="flush"):
+            return _FLUSH
+        if contract.compute_dtype is not None or contract.accumulator == "tensor_core_fp8":
             return None
-        if "tf32" not in declared or passes(
-            _call_on(fault, [*map(_as_tf32, arrays)]), accumulator="tensor_core"
-        ):
-            return hint
-    return None
+        if _leans_toward_zero(mismatch) and self._is_cured_by(accumulator="tensor_core"):
+            return _TENSOR_CORE
+        return _TF32 if self._is_tf32() else _FP8_TENSOR_CORE if self._is_13_bit_sum() else None
 
+    def _is_tf32(self) -> bool:
+        if sum(x.dtype == FLOAT32 for x in self.arrays) < 2 or not self._is_cured_by(tf32=True):
+            return False
+        return self._outcome([*map(_as_tf32, self.arrays)], accumulator="tensor_core") is True
 
-def _call_on(fault: Fault, arrays: list[NDArray]) -> Case:
-    """The failed call alone, judged as strictly as it was."""
-    case = fault.case
-    grad_out = tuple(arrays[: len(arrays) - len(case.inputs)])
-    return replace(
-        case.with_inputs(arrays[len(grad_out) :]),
-        gradient=case.gradient and replace(case.gradient, grad_out=grad_out),
-        depth=Depth.VARIED if fault.probe else Depth.GIVEN,
-        require_finite=False,
-    )
+    def _is_13_bit_sum(self) -> bool:
+        """On values of both signs its errors look like any noise, so it is tried on their sizes."""
+        case, mismatch = self.fault.case, self.fault.failure.mismatch
+        elements = (x.scheme.element if x.scheme else x.dtype for x in case.arguments)
+        if case.gradient or not mismatch or not any(dtype in FLOAT8S for dtype in elements):
+            return False
+        if _is_one_factor(mismatch) or not self._is_cured_by(accumulator="tensor_core_fp8"):
+            return False
+        sizes = [
+            each.scheme.unsigned(x) if each.scheme else np.abs(x) if each.format else x
+            for each, x in zip(case.arguments, self.arrays, strict=True)
+        ]
+        found = self._outcome(sizes)
+        return isinstance(found, Mismatch) and _leans_toward_zero(found)
 
+    def _is_cured_by(self, **declared: Any) -> bool:
+        # If it passes with nothing declared, the fault lies in strides or in state.
+        return self._outcome(self.arrays, **declared) is True and not self._passes_as_it_is
 
-def _suspects(fault: Fault, arrays: list[NDArray]) -> Iterator[tuple[dict[str, Any], str]]:
-    """Fields of a contract and their hint, for each arithmetic whose mark the fault bears."""
-    contract, mismatch = fault.case.contract, fault.failure.mismatch
-    met = [(x, x.dtype) for x in arrays]
-    met += [(mismatch.expected[mismatch.wrong], mismatch.dtype)] if mismatch else []
-    if contract.subnormals != "flush" and any(_has_subnormals(*each) for each in met):
-        yield {"subnormals": "flush"}, _FLUSH
-    if contract.compute_dtype is not None or contract.accumulator == "tensor_core_fp8":
-        return
-    leans = mismatch is not None and _leans_toward_zero(mismatch)
-    if leans and contract.accumulator != "tensor_core":
-        yield {"accumulator": "tensor_core"}, _TENSOR_CORE
-    if not contract.tf32 and sum(x.dtype == FLOAT32 for x in arrays) > 1:
-        yield {"tf32": True}, _TF32
-    elements = (x.scheme.element if x.scheme else x.dtype for x in fault.case.arguments)
-    if (
-        mismatch
-        and any(dtype in FLOAT8S for dtype in elements)
-        and (leans or _has_13_bits(mismatch))
-    ):
-        yield {"accumulator": "tensor_core_fp8"}, _FP8_TENSOR_CORE
+    @cached_property
+    def _passes_as_it_is(self) -> bool:
+        return self._outcome(self.arrays) is True
 
-
-def _has_13_bits(mismatch: Mismatch) -> bool:
-    """Whether the results need all 13 bits of such a sum, and no more."""
-    whole = np.frexp(mismatch.actual)[0] * 2.0 ** (_FP8_SUM_BITS + 1)
-    return bool((whole % 1 == 0).all() and (whole % 2 == 1).any())
+    def _outcome(self, arrays: list[NDArray], **declared: Any) -> Mismatch | bool:
+        """True if the call passes, judged as strictly as it was; else its mismatch, or False."""
+        case = self.fault.case
+        grad_out = tuple(arrays[: len(arrays) - len(case.inputs)])
+        call = replace(
+            case.with_inputs(arrays[len(grad_out) :]),
+            contract=replace(case.contract, **declared),
+            gradient=case.gradient and replace(case.gradient, grad_out=grad_out),
+            depth=Depth.VARIED if self.fault.probe else Depth.GIVEN,
+            require_finite=False,
+        )
+        try:
+            (outcome,) = engine.run(call, self.runner).outcomes
+        except (TypeError, ValueError):  # the reference has no answer there
+            return False
+        mismatch = outcome.fault.failure.mismatch if outcome.fault else None
+        return mismatch or outcome.status is Status.PASSED
 
 
 def _has_subnormals(values: NDArray, dtype: DType) -> bool:
@@ -131,13 +139,21 @@ def _as_tf32(x: NDArray) -> NDArray:
     return np.where(np.isnan(x), x, (x.view(np.uint32) & _TF32_BITS).view(FLOAT32))
 
 
-def _leans_toward_zero(mismatch: Mismatch) -> bool:
-    """By more than a truncated result would, and not by one factor throughout."""
+def _correlation(mismatch: Mismatch) -> float:
+    """Of the errors with the answers; 0 if they are few, or no more than the last rounding's."""
     finite = np.isfinite(mismatch.actual + mismatch.expected)
     answers = mismatch.expected[finite] * 1.0
     errors = mismatch.actual[finite] - answers
     if errors.size < _FEWEST_ERRORS or (np.abs(errors) <= ulp(answers, mismatch.dtype)).all():
-        return False
-    correlation = errors @ answers / np.linalg.norm(errors) / np.linalg.norm(answers)
-    is_one_sign = (answers >= 0).all() or (answers <= 0).all()  # such sums all lose a like share
-    return bool(correlation < _LEANS and (is_one_sign or correlation > _PROPORTIONAL))
+        return 0.0
+    return float(errors @ answers / np.linalg.norm(errors) / np.linalg.norm(answers))
+
+
+def _is_one_factor(mismatch: Mismatch) -> bool:
+    """Answers of one sign cannot show it, since truncation takes a like share of each."""
+    has_both_signs = (mismatch.expected > 0).any() and (mismatch.expected < 0).any()
+    return bool(has_both_signs and abs(_correlation(mismatch)) > _PROPORTIONAL)
+
+
+def _leans_toward_zero(mismatch: Mismatch | None) -> bool:
+    return mismatch is not None and _correlation(mismatch) < _LEANS and not _is_one_factor(mismatch)

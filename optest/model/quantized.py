@@ -239,6 +239,11 @@ class Scheme:
         pairs = np.ascontiguousarray(nibbles[..., ::2] | nibbles[..., 1::2] << _NIBBLE_BITS)
         return np.ascontiguousarray(np.moveaxis(pairs.view(dtype), -1, self.axis))
 
+    def unsigned(self, stored: NDArray) -> NDArray:
+        """Stored codes, with their signs dropped."""
+        sizes = np.abs(self.codes(stored).astype(FLOAT64))
+        return self.stored(round_to(sizes, self.element), stored.dtype)
+
     def _unpacked(self, stored: NDArray) -> NDArray:
         if stored.dtype.kind not in "iu":
             raise ValueError(f"packed codes are held in integers, not in {stored.dtype}")

@@ -21,7 +21,7 @@ MOST_CALLS = 4  # for the codes of one operand; a conversion gets as many as the
 NARROWINGS = (1, 16, 256)  # where an answer does not fit, only codes this much smaller are tried
 
 
-@probe("codes", Family.VALUES, "a code that is decoded wrongly: a subnormal, an extreme or a sign")
+@probe("codes", Family.VALUES, "a rare code that is decoded wrongly, or a narrow sum of one sign")
 def codes(session: Session[Any]) -> None:
     for operand in session.operands:
         if operand.dtype in MINIFLOATS + INT4S and operand.is_data and operand.given.size:
@@ -35,8 +35,7 @@ def codes(session: Session[Any]) -> None:
         drawn = [_drawn(each, given, session.rng) for each in _narrowed(finite)]
         stored = [scheme.stored(round_to(x, scheme.element), operand.dtype) for x in drawn]
         _try_first(session, "all kinds of code", *({operand.position: x} for x in stored))
-        sizes = round_to(np.abs(widen(given) * 1.0), scheme.element)
-        one_sign[operand.position] = scheme.stored(sizes, operand.dtype)
+        one_sign[operand.position] = scheme.unsigned(operand.given)
     if one_sign:
         others = (o for o in session.operands if o.is_data and o.floating and o.given.size)
         one_sign |= {o.position: o.stored(np.abs(widen(o.given))) for o in others}

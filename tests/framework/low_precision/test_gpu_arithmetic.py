@@ -100,6 +100,16 @@ def test_the_13_bit_sum_is_named_on_values_of_both_signs_and_passes_backward():
         optest.check, lambda a, b: tensor_core(a, b, 32, 13), np.matmul, a, b, out_dtype="float32"
     )
     assert "This looks like the 13-bit sum" in text
+    for wrong in (lambda y: y * np.float32(0.999)), (lambda y: y.astype("f2").astype("f4")):
+        text = failure_of(
+            optest.check,
+            lambda a, b, wrong=wrong: wrong(a.astype("f") @ b.astype("f")),
+            np.matmul,
+            a,
+            b,
+            out_dtype="float32",
+        )
+        assert "This looks like" not in text
 
     def backward(grad_out, x, w):
         return tensor_core(grad_out, w.T, 32, 13)
