@@ -11,7 +11,7 @@ from optest.judging.intermediates import own_rounding, rounded_constants
 from optest.judging.noise import DEVIATION, OWN_ROUNDING_MARGIN
 from optest.judging.oracle import replaced
 from optest.judging.sensitivity import Sensitivity
-from optest.judging.statistics import rms
+from optest.judging.statistics import finite_or_zero, rms
 from optest.model.rounding import NDArray
 
 from .directions import typical
@@ -20,6 +20,8 @@ from .setting import split
 from .slopes import Point
 
 CANCELS = 4.0  # times what the inputs and the sums explain, which a few roundings stay below
+SMALL = 2.0**-4  # of the root mean square of the outputs
+MOST_AMPLIFICATION = 64.0  # about the largest exponent whose power float32 holds
 
 
 def grant_rounded_constants(projection: Projection, rng: np.random.Generator) -> None:
@@ -42,13 +44,19 @@ def grant_own_cancellation(projection: Projection, rng: np.random.Generator) -> 
     """Terms that the reference itself cancels, as in x - tanh(x) or a difference of logarithms."""
     point, slope = projection.point, projection.slope
 
-    def measure(reference: Sensitivity, scale: NDArray, terms: float) -> NDArray:
-        own = own_rounding(reference)
-        return np.asarray(own * (own > CANCELS * scale * max(terms, 1) ** 0.5))
+    per_unit = rms(slope.direction) / (point.directions[slope.position].size or np.inf)
+    slopes = split(np.abs(slope.value), point.setting.output_shapes)
 
-    if size := point.directions[slope.position].size:
-        per_unit = rms(slope.direction) / size
-        projection.grant(projection.relative * per_unit * _by_output(point, measure, rng))
+    def measure(reference: Sensitivity, scale: NDArray, terms: float) -> NDArray:
+        own, steepness = own_rounding(reference), slopes[reference.position].ravel()
+        cancelled = per_unit * own * (own > CANCELS * scale * max(terms, 1) ** 0.5)
+        # Less than that may be the reference's long sum, which a kernel must keep in float32. It
+        # counts only for small outputs, as of a large negative exponent that was rounded.
+        is_small = np.abs(reference.value) < SMALL * rms(finite_or_zero(reference.value))
+        amplified = steepness * np.fmin(own / scale, MOST_AMPLIFICATION) * is_small
+        return np.asarray(np.maximum(cancelled, amplified))
+
+    projection.grant(projection.relative * _by_output(point, measure, rng))
 
 
 def _by_output(

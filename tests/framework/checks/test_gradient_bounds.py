@@ -148,6 +148,18 @@ class TestAKernelMayReadWhatItStored:
 
         tells_apart(make, lambda x: x - np.tanh(x), (normal(400) / 16).astype(dtype))
 
+    def test_scores_with_a_steep_bias(self, dtype):
+        bias = -np.arange(60, dtype=FLOAT32) / 2
+
+        def make(bug):
+            def backward(dy, x):
+                y = softmax(through(x + bias, dtype))
+                return y * (dy - (dy * y).sum(-1, keepdims=True)) * (1 + bug / 2)
+
+            return backward
+
+        tells_apart(make, lambda x: softmax(x + bias), normal(8, 60, dtype=dtype))
+
     def test_a_gate_beside_a_linear_input(self, dtype):
         def make(bug):
             return lambda dy, x, z: dy * (1 - through(sigmoid(z), dtype) + bug / 8)
