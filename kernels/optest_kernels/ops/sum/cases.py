@@ -21,7 +21,9 @@ def sum() -> Iterator[Case]:
         yield Case(f"count_{count}", in_slots(*[(37,)] * count))
     yield Case("scalars", in_slots((), (), ()))
     yield Case("empty_batch", in_slots(*[(0, 3)] * 3))
-    yield Case("several_blocks", in_slots(*[(3, 100003)] * 3), grad=False, large=True)
+    yield Case(
+        "several_blocks", in_slots(*[(2**20 + 3,)] * 3), {}, (FLOAT16,), grad=False, large=True
+    )
     yield known("nan", [1, nan, 2], nan, *FLOATS)
     yield known("both_infinities", [inf, 1, -inf], nan, *FLOATS)
     yield known("float16_rounded_once", [2048, 1, 1, 1, 1], 2052, FLOAT16)

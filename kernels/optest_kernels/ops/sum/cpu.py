@@ -7,7 +7,8 @@ from ...core.op import Plan
 from ..elementwise_add import cpu as addition
 from .chain import add_up
 
-_BLOCK = 2**17  # elements for each thread: their float32 partial sums stay in a 1 MiB L2 cache
+# 16-bit data goes in blocks, so that its float32 partial sums stay in the cache.
+_BLOCK = 2**19  # elements for each thread: the fastest power of two on a Zen 5
 
 
 @registry.kernel("sum", dtypes=(*FLOATS, INT32, INT64))
@@ -16,7 +17,8 @@ def forward(plan: Plan, *arrays: Array) -> None:
     if len(terms) == 1:
         addition.copy(terms[0], out)
         return
-    place, step = registry.place("cpu"), _BLOCK * cpu.thread_count(out.size)
+    place = registry.place("cpu")
+    step = _BLOCK * cpu.thread_count(out.size) if out.itemsize == 2 else out.size
     for start in range(0, out.size, step):
         block = slice(start, start + step)
         add_up(place, addition.add, [term[block] for term in terms], out[block])
