@@ -9,6 +9,22 @@ from optest.model.quantized import unpacked_shape
 from optest.model.rounding import NDArray
 from optest_kernels.core.dtypes import Shape
 
+_FEWEST_BLOCKS = 3  # a first, a middle and a last one
+
+
+def shortest_blocked_axes(case: Case) -> dict[int, int]:
+    """By the length of an axis of codes: the least to which it may be cut, for a probe of the
+    scales to have several blocks to tell apart."""
+    shortest: dict[int, int] = {}
+    for codes in case.arguments:
+        if scheme := codes.scheme:
+            stored = codes.values.shape
+            unpacked = unpacked_shape(stored, codes.dtype, scheme.axis, scheme.packed)
+            for span, length, count in zip(scheme.spans, stored, unpacked, strict=True):
+                least = _FEWEST_BLOCKS * (span or 0) * length // max(count, 1)
+                shortest[length] = max(least, shortest.get(length, 0))
+    return shortest
+
 
 def fitted_scales(case: Case, shapes: Sequence[Shape]) -> dict[int, NDArray] | None:
     """By argument: scales and zero points for codes of these shapes, made of the given ones.

@@ -8,6 +8,7 @@ from optest.model.arguments import Role
 from optest.model.case import Case
 from optest_kernels.core.dtypes import Shape
 
+from .blocks import shortest_blocked_axes
 from .calls import elements, shapes_of
 from .positions import positions_in
 from .resizing import Resizer, integers_in, is_resizable
@@ -62,10 +63,11 @@ def _halved(case: Case, fixed: Collection[int]) -> list[Shape]:
         for name, n in zip(names, shape, strict=True)
         if name and name in case.search.sizes
     }
+    blocked = shortest_blocked_axes(case)
     for floor, last_floor in (_BLOCK, _BLOCK), (2, _BLOCK), (2, _SHORTEST_LAST):
         while elements(shapes()) > _TARGET_ELEMENTS:
             halves = {n: nearest(allowed.get(n), -(-size // 2)) for n, size in sizes.items()}
-            floors = {n: last_floor if n in last else floor for n in sizes}
+            floors = {n: max(last_floor if n in last else floor, blocked.get(n, 0)) for n in sizes}
             open_ = [n for n in sizes if n not in fixed and floors[n] <= halves[n] < sizes[n]]
             if not open_:
                 break

@@ -105,6 +105,13 @@ def test_a_neighbours_scale_is_caught_though_the_given_ones_are_equal():
     assert "probe 'scales'" in text
 
 
+def test_a_large_call_is_probed_on_a_smaller_one_that_has_several_blocks():
+    given = Quantized(np.resize(CODES, (128, 2048)), np.ones((128, 16), "f"), "float8_e4m3fn", 128)
+    text = failure_of(optest.check, lambda q: floats(q[0]) * q[1][:, :1], same, given, vary=True)
+    assert "probe 'scales'" in text
+    assert "The probes ran on input 0.codes (" in text
+
+
 def test_swapped_nibbles():
     given, decode = SCHEMES["nvfp4"]
     failure_of(optest.check, lambda q: decode(q[0] >> 4 | q[0] << 4, *q[1:]), same, given)
