@@ -57,7 +57,9 @@ std::vector<at::Tensor> products(at::Tensor a, at::Tensor b, c10::optional<at::T
               a.size(1), &one, b.data_ptr<float>(), b.size(1), a.data_ptr<float>(), a.size(1),
               &zero, by_cublas.data_ptr<float>(), b.size(0));
   auto by_torch = c ? torch::addmm(*c, a, b.t(), 2, 3) : torch::linear(a, b, {});
-  return {by_cublas, by_torch, 1 - std::get<0>(a.max(1)).slice(0, 1).to(torch::kFloat64) / 2};
+  auto rows = torch::empty({2, a.size(1)}, a.options());
+  rows[0] = a[1], rows[1] = 5, rows[1] += a[0];
+  return {rows, by_cublas, by_torch, 1 - std::get<0>(a.max(1)).slice(0, 1).to(at::kDouble) / 2};
 }
 """
 CPP = """
@@ -123,11 +125,12 @@ def test_what_a_kernel_leaves_unwritten_is_poison(built):
 
 def test_tensor_operations_go_back_to_torch(built):
     a, b, c = (torch.randint(9, shape).float().cuda() for shape in [(2, 3), (4, 3), (2, 4)])
-    by_cublas, plain, mixed = built.products(a, b, None)
+    rows, by_cublas, plain, mixed = built.products(a, b, None)
+    assert torch.equal(rows, torch.stack([a[1], 5 + a[0]]))
     assert torch.equal(by_cublas, a @ b.T)
     assert torch.equal(plain, a @ b.T)
     assert torch.equal(mixed, 1 - a.amax(1)[1:].double() / 2)
-    assert torch.equal(built.products(a, b, c)[1], 2 * c + 3 * a @ b.T)
+    assert torch.equal(built.products(a, b, c)[2], 2 * c + 3 * a @ b.T)
 
 
 @pytest.mark.parametrize(

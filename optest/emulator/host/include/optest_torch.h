@@ -28,38 +28,35 @@
 // Operations that give a tensor. Each is a function and a method; torch says if it lacks one.
 #define OPTEST_EACH_OPERATION(X)                                                                   \
   X(empty)                                                                                         \
-  X(empty_like) X(empty_strided) X(zeros) X(zeros_like) X(ones) X(ones_like) X(full) X(            \
-      full_like) X(arange) X(linspace) X(eye) X(rand) X(rand_like) X(randn) X(randn_like)          \
-      X(tensor) X(new_empty) X(new_zeros) X(new_ones) X(new_full) X(clone) X(contiguous) X(        \
-          detach) X(to) X(cpu) X(type_as) X(view) X(view_as) X(reshape) X(reshape_as) X(flatten)   \
-          X(squeeze) X(unsqueeze) X(permute) X(transpose) X(t) X(expand) X(expand_as) X(repeat) X( \
-              repeat_interleave) X(slice) X(select) X(narrow) X(as_strided) X(cat) X(stack)        \
-              X(flip) X(roll) X(pad) X(constant_pad_nd) X(tril) X(triu) X(diag) X(                 \
-                  gather) X(index_select) X(masked_fill) X(where) X(copy_) X(fill_) X(zero_)       \
-                  X(resize_) X(add_) X(sub_) X(mul_) X(div_) X(clamp_) X(masked_fill_) X(add) X(   \
-                      sub) X(mul) X(div) X(neg) X(abs)                                             \
-                      X(pow) X(square) X(sqrt) X(rsqrt) X(reciprocal)                              \
-                          X(exp) X(log) X(log1p) X(sin) X(cos) X(tanh) X(erf) X(floor) X(ceil) X(  \
-                              clamp) X(clamp_min) X(clamp_max) X(maximum)                          \
-                              X(minimum) X(eq) X(ne) X(lt) X(le) X(gt) X(ge) X(                    \
-                                  sum) X(mean) X(prod) X(var) X(norm) X(amax) X(amin) X(argmax)    \
-                                  X(argmin) X(                                                     \
-                                      all) X(any) X(logsumexp) X(cumsum) X(cumprod) X(matmul)      \
-                                      X(mm) X(bmm) X(mv) X(dot) X(addmm) X(baddbmm) X(einsum)      \
-                                          X(linear) X(sigmoid) X(relu) X(gelu) X(silu) X(mish)     \
-                                              X(elu) X(leaky_relu) X(softplus) X(hardtanh) X(      \
-                                                  hardswish) X(softmax) X(log_softmax)             \
-                                                  X(dropout) X(conv1d) X(conv2d) X(conv3d)         \
-                                                      X(convolution) X(conv_transpose1d) X(        \
-                                                          conv_transpose2d) X(conv_transpose3d)    \
-                                                          X(max_pool1d) X(max_pool2d)              \
-                                                              X(max_pool3d) X(avg_pool1d) X(       \
-                                                                  avg_pool2d) X(avg_pool3d)        \
-                                                                  X(adaptive_avg_pool2d) X(        \
-                                                                      adaptive_avg_pool3d)         \
-                                                                      X(batch_norm) X(layer_norm)  \
-                                                                          X(group_norm)            \
-                                                                              X(instance_norm)
+  X(empty_like)                                                                                    \
+  X(empty_strided)                                                                                 \
+  X(zeros) X(zeros_like) X(ones) X(ones_like) X(full) X(full_like) X(arange) X(linspace) X(eye) X( \
+      rand) X(rand_like) X(randn) X(randn_like) X(tensor) X(new_empty) X(new_zeros) X(new_ones)    \
+      X(new_full) X(clone) X(contiguous) X(detach) X(to) X(cpu) X(type_as) X(view) X(view_as) X(   \
+          reshape) X(reshape_as) X(flatten) X(squeeze) X(unsqueeze) X(permute) X(transpose) X(t)   \
+          X(expand) X(expand_as) X(repeat) X(repeat_interleave) X(slice) X(select) X(narrow) X(    \
+              as_strided) X(cat) X(stack) X(flip) X(roll) X(pad) X(constant_pad_nd) X(tril)        \
+              X(triu) X(diag) X(gather) X(index_select) X(masked_fill) X(where) X(copy_) X(fill_)  \
+                  X(zero_) X(resize_) X(add_) X(sub_) X(mul_) X(div_) X(                           \
+                      clamp_) X(masked_fill_) X(add) X(sub) X(mul) X(div) X(neg) X(abs)            \
+                      X(pow) X(square) X(sqrt) X(rsqrt) X(reciprocal) X(exp) X(log) X(log1p) X(    \
+                          sin) X(cos) X(tanh) X(erf) X(floor) X(ceil) X(clamp)                     \
+                          X(clamp_min) X(clamp_max) X(maximum) X(                                  \
+                              minimum) X(eq) X(ne) X(lt) X(le) X(gt) X(ge) X(sum) X(mean) X(prod)  \
+                              X(var) X(norm) X(amax) X(amin) X(argmax) X(argmin) X(all) X(any) X(  \
+                                  logsumexp) X(cumsum) X(cumprod) X(matmul)                        \
+                                  X(mm) X(bmm) X(mv) X(dot) X(addmm) X(baddbmm) X(einsum) X(       \
+                                      linear) X(sigmoid) X(relu) X(gelu) X(silu) X(mish) X(elu)    \
+                                      X(leaky_relu) X(softplus) X(hardtanh) X(hardswish)           \
+                                          X(softmax) X(log_softmax) X(dropout) X(conv1d) X(conv2d) \
+                                              X(conv3d) X(convolution) X(conv_transpose1d) X(      \
+                                                  conv_transpose2d) X(conv_transpose3d)            \
+                                                  X(max_pool1d) X(max_pool2d) X(max_pool3d)        \
+                                                      X(avg_pool1d) X(avg_pool2d) X(avg_pool3d)    \
+                                                          X(adaptive_avg_pool2d)                   \
+                                                              X(adaptive_avg_pool3d) X(batch_norm) \
+                                                                  X(layer_norm) X(group_norm)      \
+                                                                      X(instance_norm)
 
 #define OPTEST_PARAMETERS(preset)                                                             \
   optest::Any a preset, optest::Any b preset, optest::Any c preset, optest::Any d preset,     \
@@ -133,6 +130,11 @@ class Tensor {
  public:
   Tensor() = default;
   explicit Tensor(optest::Object object) : object_(object) {}
+  Tensor(const Tensor&) = default;
+  Tensor& operator=(const Tensor&) & = default;
+  // Assigning to a temporary, as in `y[i] = x[j]`, writes the elements that it views.
+  Tensor& operator=(const Tensor& source) && { return copy_(source), *this; }
+  Tensor& operator=(const Scalar& value) && { return fill_(value), *this; }
   const optest::Object& object() const { return object_; }
 
   bool defined() const { return !object_.is_none(); }
@@ -300,11 +302,13 @@ auto split(const Tensor& x, const T&... rest) {
   inline Tensor operator op(const Tensor& a, const Scalar& b) { return a.name(b); }      \
   inline Tensor operator op(const Scalar& a, const Tensor& b) { return at::name(a, b); } \
   template <class T>                                                                     \
-  Tensor& operator op## = (Tensor & a, const T& b) {                                     \
+  Tensor operator op## = (Tensor a, const T& b) {                                        \
     return a.name##_(b), a;                                                              \
   }
 OPTEST_OPERATOR(+, add)
-OPTEST_OPERATOR(-, sub) OPTEST_OPERATOR(*, mul) OPTEST_OPERATOR(/, div)
+OPTEST_OPERATOR(-, sub)
+OPTEST_OPERATOR(*, mul)
+OPTEST_OPERATOR(/, div)
 #undef OPTEST_OPERATOR
 
     inline Device device_of(const Tensor& tensor) {
@@ -348,10 +352,11 @@ Function wrap_pybind_function(Function function) {
   }()
 #define AT_DISPATCH_CASE_FLOATING_TYPES(...) \
   AT_DISPATCH_CASE(at::kDouble, __VA_ARGS__) AT_DISPATCH_CASE(at::kFloat, __VA_ARGS__)
-#define AT_DISPATCH_CASE_INTEGRAL_TYPES(...)                                         \
-  AT_DISPATCH_CASE(at::kByte, __VA_ARGS__)                                           \
-  AT_DISPATCH_CASE(at::kChar, __VA_ARGS__) AT_DISPATCH_CASE(at::kShort, __VA_ARGS__) \
-      AT_DISPATCH_CASE(at::kInt, __VA_ARGS__) AT_DISPATCH_CASE(at::kLong, __VA_ARGS__)
+#define AT_DISPATCH_CASE_INTEGRAL_TYPES(...) \
+  AT_DISPATCH_CASE(at::kByte, __VA_ARGS__)   \
+  AT_DISPATCH_CASE(at::kChar, __VA_ARGS__)   \
+  AT_DISPATCH_CASE(at::kShort, __VA_ARGS__)  \
+  AT_DISPATCH_CASE(at::kInt, __VA_ARGS__) AT_DISPATCH_CASE(at::kLong, __VA_ARGS__)
 #define AT_DISPATCH_FLOATING_TYPES(dtype, name, ...) \
   AT_DISPATCH_SWITCH(dtype, name, AT_DISPATCH_CASE_FLOATING_TYPES(__VA_ARGS__))
 #define AT_DISPATCH_FLOATING_TYPES_AND(more, dtype, name, ...)    \
