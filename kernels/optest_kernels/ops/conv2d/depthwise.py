@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from ...backends import cpu
+from ...backends.alignment import aligned_empty
 from ...backends.cpu import (
     NATIVE,
     WIDE,
@@ -17,13 +18,13 @@ from ...backends.cpu import (
     splat_wide,
     store,
 )
-from ...backends.products import widened
 from ...core.dtypes import Array, DType, accumulator
 from .epilogue import Convolve, Steps, bind, finish
 from .geometry import DEEPEST, Geometry
 from .op import CACHED_PLANS, ConvPlan
 from .weights import Weights
 
+_STEP = 2 * WIDE  # channels at a time, which share the cost of finding each tap
 _PARTS = 32  # of a filter's gradient, for threads to share; fixed, so results do not depend on them
 _PARTIAL_SUMS = 2**20  # in all the parts, at most
 
@@ -58,7 +59,10 @@ def filter_gradient(plan: ConvPlan, dy: Array, x: Array, dw: Array) -> None:
 
 
 def _channels_innermost(filter: Array) -> Array:
-    return widened(np.ascontiguousarray(np.moveaxis(filter, 0, -1)))
+    """Aligned, and with room for vectors to run past the end."""
+    taps = aligned_empty((filter.size + _STEP,), accumulator(filter.dtype))
+    taps[: filter.size], taps[filter.size :] = np.moveaxis(filter, 0, -1).ravel(), 0
+    return taps
 
 
 @cpu.kernel
@@ -75,7 +79,6 @@ def _convolve(
     out: Buffer,
 ) -> None:
     size = g.batch * g.height * g.width * g.channels
-    window = g.window_height * g.window_width * g.channels
     for row in range(start, stop):
         image, out_y = divmod(row, g.out_height)
         top = out_y * g.stride_y - g.top
@@ -83,16 +86,23 @@ def _convolve(
         for out_x in range(g.out_width):
             left = out_x * g.stride_x - g.left
             first_j, stop_j = _inside(left, g.window_width, g.dilation_x, g.width)
-            for c in range(0, g.channels, WIDE):
-                total = splat_wide(0, sums)
+            for c in range(0, g.channels, _STEP):
+                low = high = splat_wide(0, sums)
                 for i in range(first_i, stop_i):
                     line = (image * g.height + top + i * g.dilation_y) * g.width + left
-                    for j in range(first_j, stop_j):
-                        seen = (line + j * g.dilation_x) * g.channels + c
-                        tap = (i * g.window_width + j) * g.channels + c
-                        weights = load_wide(taps, tap, window - tap)
-                        total = fma(load_wide(x, seen, size - seen), weights, total)
-                store(sums, c, total)
+                    seen = (line + first_j * g.dilation_x) * g.channels + c
+                    tap = taps + ((i * g.window_width + first_j) * g.channels + c)
+                    for _ in range(first_j, stop_j):
+                        if seen + _STEP <= size:
+                            first, second = load_wide(x, seen), load_wide(x, seen + WIDE)
+                        else:
+                            first = load_wide(x, seen, size - seen)
+                            second = load_wide(x, seen + WIDE, size - seen - WIDE)
+                        low = fma(first, load_wide(tap, 0), low)
+                        high = fma(second, load_wide(tap, WIDE), high)
+                        seen, tap = seen + g.dilation_x * g.channels, tap + g.channels
+                store(sums, c, low)
+                store(sums, c + WIDE, high)
             at = (row * g.out_width + out_x) * g.channels
             for c in range(0, g.channels, NATIVE):
                 count = g.channels - c
@@ -161,4 +171,6 @@ def _add_products(sums: Buffer, seen: Buffer, weights: Buffer, channels: int) ->
 @cpu.helper
 def _inside(origin: int, count: int, step: int, size: int) -> tuple[int, int]:
     """The range of k < count for which origin + k * step is on the image, not its padding."""
+    if origin >= 0 and origin + (count - 1) * step < size:  # the usual case needs no division
+        return 0, count
     return max(-(origin // step), 0), min((size - 1 - origin) // step + 1, count)
