@@ -19,7 +19,7 @@ from .model.case import Case, Depth
 from .model.verdict import CheckFailure, Fault, KernelRaised, Outcome, Status, Verdict
 from .probes import most_telling_first, probes_for, variations_for
 from .probes.probe import Probe
-from .probes.variation import Room, Variation, Variations, Varier, reduced
+from .probes.variation import OutputRange, Variation, Variations, Varier, reduced
 from .running.runner import Runner
 
 Progress: TypeAlias = Callable[[str, int, int], None]  # a probe's name, its number, their count
@@ -79,7 +79,7 @@ class _Check:
         session = self._session(dataclasses.replace(case, depth=Depth.GIVEN) if small else case)
         try:
             share = session.check_given()
-            session.check_shared_strides()
+            session.check_given_strides()
         except CheckFailure as failure:
             return Verdict((_failed(failure, session),))
         except UnsupportedError as refusal:
@@ -128,7 +128,7 @@ class _Check:
         probes = {each.name: each for each in probes_for(case)}
         names = [name for name in (*probes, *variations_for(case)) if self._only in (None, name)]
         names = most_telling_first(names) if case.search.budget else names
-        varier = Varier(case, Room(*session.output_range()))
+        varier = Varier(case, OutputRange(*session.output_range()))
         session.deadline, hangs, failed = self._deadline, 0, False
         for number, name in enumerate(names):
             if self._progress:
@@ -175,10 +175,11 @@ class _Check:
             session.deadline = self._deadline if variation.case.as_probe else math.inf
             session.check_given()
         except CheckFailure as failure:
-            if variation.binding or not isinstance(failure, KernelRaised):
+            if variation.is_declared or not isinstance(failure, KernelRaised):
                 assert session is not None
                 is_guess = failure.mismatch is None or variation.case.search.vary
-                return _failed(failure, session, *[_WAYS_OUT[name]] * bool(is_guess)), None
+                hints = [_WAYS_OUT[name]] if is_guess else []
+                return _failed(failure, session, *hints), None
         except UnsupportedError:
             pass
         except (
@@ -198,7 +199,7 @@ class _Check:
         for probe in probes_for(variation.case):
             outcome = _run_probe(probe, session)
             if outcome and (fault := outcome.fault):
-                if isinstance(fault.failure, KernelRaised) and not variation.binding:
+                if isinstance(fault.failure, KernelRaised) and not variation.is_declared:
                     continue
                 situation = f"{variation.situation}, then {probe.name!r}: {fault.situation}"
                 fault = dataclasses.replace(fault, probe=name, situation=situation)

@@ -36,7 +36,8 @@ def _failing_cases_are_not_kept(monkeypatch):
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    """Turns shrinking and saving on."""
+    """Turns shrinking and saving on, with time enough on any machine."""
+    monkeypatch.setattr("optest.explain.shrinking.SECONDS", 600)
     monkeypatch.setenv("OPTEST_FAILURES", str(folder := tmp_path / "it's a folder"))
     return folder
 

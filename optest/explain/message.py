@@ -62,6 +62,11 @@ def _structure_hints(fault: Fault) -> Iterator[str]:
     for argument in fault.case.arguments:
         given = argument.values
         changed = argument.role is Role.DATA and tried[argument.name] is not given
+        if changed and given.dtype.kind in "iu" and guesses.may_be_positions(given):
+            yield (
+                f"If only some values of {argument.name} are valid, wrap it in optest.Indices or"
+                " optest.Fixed"
+            )
         if changed and (pattern := guesses.structure_of(given)):
             yield (
                 f"The given {argument.name} {pattern}, and the probe's does not. If the kernel"

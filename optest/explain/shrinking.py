@@ -58,7 +58,7 @@ class _Shrinking:
         case = self._fault.reproducer
         is_cautious = case.search.every_shape and not case.search.vary
         geometry = (operator_geometry if is_cautious else geometry_of)(reduced(case) or case)
-        small = shrink(geometry.on(case), self._still_fails)
+        small = shrink(geometry.on(case), self._still_fails, SECONDS)
         if self._fault.probe != "shapes" or case.probed:
             return self._smallest, []
         return self._smallest, triggers(geometry.on(small), self._fails, SECONDS)
@@ -97,7 +97,7 @@ def _is_alike(found: Fault, fault: Fault) -> bool:
     return kind(found) == kind(fault)
 
 
-def shrink(geometry: Geometry, fails: Callable[[Case], bool], seconds: float = SECONDS) -> Case:
+def shrink(geometry: Geometry, fails: Callable[[Case], bool], seconds: float) -> Case:
     """The last case on which `fails` was true. Values are cropped, never changed."""
     deadline, case, before = time.monotonic() + seconds, geometry.resizer.case, None
     while case is not before:  # a smaller filter may allow a smaller image, so go round again
@@ -119,7 +119,7 @@ def _crops(geometry: Geometry, dimension: Dimension, deadline: float) -> Iterato
     above_powers = (2**power + 1 for power in range(size.bit_length()))
     lengths = {1, *above_powers, size // 2, size * 3 // 4, size - 1}
     for length in sorted({nearest(allowed, n) for n in lengths}):
-        if 0 < length < size and geometry.resizer.means(dimension, length):
+        if 0 < length < size and geometry.resizer.is_real_size(dimension, length):
             for start in 0, size - length:
                 if time.monotonic() > deadline:
                     return

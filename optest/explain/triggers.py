@@ -58,7 +58,7 @@ class _Sweep:
         if time.monotonic() > self._deadline or size not in (self._allowed or [size]):
             return None
         shapes = resized(self._shapes, self._dimension, size)
-        drawn = self._resizer.means(self._dimension, size) and self._resizer.drawn(
+        drawn = self._resizer.is_real_size(self._dimension, size) and self._resizer.drawn(
             shapes, np.random.default_rng(size)
         )
         return self._fails(drawn[0]) if drawn else None

@@ -104,7 +104,7 @@ def check_grad(
     case = configured(call.backward_case(wanted), **settings)
     with contextlib.suppress(OnlyTopLevelGradients):
         return call.concluded(case)
-    returned = [i for i in wanted if i in call.signature.top_level]
+    returned = [i for i in wanted if call.signature.is_top_level(i)]
     result = call.concluded(configured(call.backward_case(returned), **settings))
     unchecked = tuple(case.input_name(i) for i in wanted if i not in returned)
     return dataclasses.replace(result, unchecked=unchecked)
@@ -129,13 +129,13 @@ class FunctionCall:
             raise TypeError(f"seed must be an integer, not {seed!r}")
         self._given, functions = (kernel, reference), as_functions(kernel, reference)
         self._kernel, self._reference = functions.kernel, functions.reference
-        self._remarks = functions.notes
         self._contract, self._seed = contract, int(seed)
         names = [f"input {position}" for position in range(len(inputs))]
         keywords = dict(_keywords(kwargs))
         # A saved case brings the state that the modules had.
         state = keywords.pop(STATE_KEYWORD, None) or with_roles(functions, inputs, keywords, names)
         self.signature = Signature(inputs, keywords, names, state=state)
+        self._remarks = (*functions.notes, *self.signature.notes())
         if not self.signature.inputs:
             kinds = ", ".join(type(x).__name__ for x in inputs) or "no inputs"
             raise TypeError(f"at least one input must be an array; got {kinds}")
@@ -145,7 +145,7 @@ class FunctionCall:
         takes_out, position = _out_parameter(self._kernel, len(signature.template.inputs))
         if takes_out and not signature.bridge.mutable:
             raise TypeError("JAX arrays are immutable, so a kernel of them cannot take `out`")
-        flat = FlatForward(self._kernel, signature.template, outputs, position)
+        flat = FlatForward(self._kernel, signature.template, outputs, position, signature.updated)
         case = self._case(signature.bridge.forward(flat), outputs, None)
         return dataclasses.replace(case, takes_out=takes_out)
 
@@ -159,8 +159,8 @@ class FunctionCall:
             written = [*signature.updated, *signature.clobbered(self._contract)]
             flat = Autograd(forward, wrt, written if signature.bridge.mutable else ())
         else:
-            top_level = sum(i in signature.top_level for i in wrt)
-            flat = FlatBackward(self._kernel, signature.template, outputs, len(wrt), top_level)
+            wanted = [(signature.owners[i], signature.paths[i]) for i in wrt]
+            flat = FlatBackward(self._kernel, signature.template, outputs, wanted)
         autograd = None
         if signature.bridge.home and not isinstance(self._reference, NumpyReference):
             reference = FlatReference(self._reference, signature.template, ())

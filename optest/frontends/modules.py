@@ -18,6 +18,7 @@ from optest.running.calling import FlatReference
 from .signature import STATE_KEYWORD, Signature
 
 _PREFIX = "module."  # before the name of a parameter or a buffer, to tell it from a keyword
+_CONSTANTS = "stayed constants, and were not probed"
 
 
 @dataclass(frozen=True)
@@ -25,35 +26,58 @@ class Functions:
     kernel: Function
     reference: Function
     state: Mapping[str, Any] = field(default_factory=dict)  # the tensors that both take, by name
+    unsaved: frozenset[str] = frozenset()  # the buffers among them that no checkpoint holds
     notes: tuple[str, ...] = ()  # on how they were paired
 
 
 def as_functions(kernel: Function, reference: Function) -> Functions:
     """Where both are modules, the kernel's parameters and buffers become inputs of both."""
-    forward = kernel.function if isinstance(kernel, Autograd) else kernel
+    forward: Any = kernel.function if isinstance(kernel, Autograd) else kernel
     if not (_is_module(forward) or _is_module(reference)):
         return Functions(kernel, reference)
-    from optest.running.modules import KernelModule, ReferenceModule, state_of
+    from optest.running import modules
 
-    ours, theirs = (state_of(x) if _is_module(x) else None for x in (forward, reference))
-    pairs, how = _paired(ours, theirs)
+    sides = [x for x in (forward, reference) if _is_module(x)]
+    pairs: dict[str, str] = {}
+    if len(sides) == 2 and all(map(modules.is_substitutable, sides)):
+        pairs, notes = _paired(*map(modules.state_of, sides))
+    else:
+        why = "only one side is a module" if len(sides) < 2 else "one is compiled, or captures them"
+        has_state = any(any(modules.state_of(side)) for side in sides)
+        notes = [f"The parameters and buffers {_CONSTANTS}: {why}"] * has_state
+    state, unsaved = {}, set[str]()
     if _is_module(forward):
-        forward = KernelModule(forward, STATE_KEYWORD, {_PREFIX + name: name for name in pairs})
+        tensors = dict(forward.named_parameters()) | dict(forward.named_buffers())
+        unsaved = pairs.keys() - forward.state_dict().keys()
+        # One that no checkpoint holds is a constant, so two that differ are each module's own.
+        pairs = {
+            k: v for k, v in pairs.items() if k not in unsaved or _equal(tensors[k], reference, v)
+        }
+        state = {_PREFIX + name: tensors[name] for name in pairs}
+        if modules.is_substitutable(forward):
+            forward = modules.KernelModule(forward, STATE_KEYWORD, {_PREFIX + x: x for x in pairs})
+        else:
+            forward = modules.ConstantModule(forward, as_reference=False)
         kernel = Autograd(forward) if isinstance(kernel, Autograd) else forward
-    if _is_module(reference):
+    if _is_module(reference) and modules.is_substitutable(reference):
         names = {_PREFIX + name: other for name, other in pairs.items()}
-        reference = ReferenceModule(reference, STATE_KEYWORD, names)
-    tensors = {**ours[0], **ours[1]} if ours else {}
-    state = {_PREFIX + name: tensors[name] for name in sorted(pairs)}
-    return Functions(kernel, reference, state, (how,) if how else ())
+        reference = modules.ReferenceModule(reference, STATE_KEYWORD, names)
+    elif _is_module(reference):
+        reference = modules.ConstantModule(reference, as_reference=True)
+    return Functions(
+        kernel, reference, state, frozenset(_PREFIX + name for name in unsaved), tuple(notes)
+    )
 
 
 def with_roles(
     functions: Functions, inputs: Sequence[Any], keywords: Mapping[str, Any], names: Sequence[str]
 ) -> dict[str, Any]:
-    """The state in wrappers. One call of the reference shows which buffers it updates."""
-    if all(tensor.requires_grad for tensor in functions.state.values()):
-        return dict(functions.state)
+    """The state in wrappers. One call of the reference shows which tensors it updates.
+
+    A saved buffer of floats may be updated on other data, as a running maximum is.
+    """
+    if not functions.state:
+        return {}
     signature = Signature(inputs, keywords, names, state=functions.state)
     first = len(signature.inputs) - len(functions.state)
     before = after = tuple(map(widen, signature.inputs[first:]))
@@ -67,12 +91,22 @@ def with_roles(
         ]
     state: dict[str, Any] = {}
     for (name, tensor), old, new in zip(functions.state.items(), before, after, strict=True):
+        is_parameter = isinstance(tensor, sys.modules["torch"].nn.Parameter)
         if not np.array_equal(old, new, equal_nan=True):
             state[name] = InOut(tensor)
+        elif (
+            name in functions.unsaved
+            or not tensor.is_floating_point()
+            or (guesses.is_mask(old) and old.any() and not is_parameter)
+        ):
+            state[name] = Fixed(tensor)
         else:
-            is_table = not tensor.is_floating_point() or guesses.is_mask(old)
-            state[name] = Fixed(tensor) if is_table and not tensor.requires_grad else tensor
+            state[name] = tensor if is_parameter else InOut(tensor)
     return state
+
+
+def _equal(tensor: Any, module: Any, name: str) -> bool:
+    return bool(tensor.double().cpu().equal(module.get_buffer(name).double().cpu()))
 
 
 def _is_module(function: Any) -> bool:
@@ -83,22 +117,22 @@ def _is_module(function: Any) -> bool:
 State = tuple[dict[str, Any], dict[str, Any]]  # parameters and buffers, by name
 
 
-def _paired(ours: State | None, theirs: State | None) -> tuple[dict[str, str], str | None]:
-    """The reference's name for each of the kernel's tensors, and a note unless all is as usual."""
-    constants = "The module's parameters and buffers stayed constants, and were not probed:"
-    if ours is None or theirs is None:
-        has_state = any(ours or theirs or ())
-        return {}, f"{constants} only one side is a module" if has_state else None
+def _paired(ours: State, theirs: State) -> tuple[dict[str, str], list[str]]:
+    """The reference's name for each of the kernel's tensors, and notes on what is not as usual."""
     pairs: dict[str, str] = {}
-    by_order = False
+    notes = []
     for kind, mine, other in zip(("parameters", "buffers"), ours, theirs, strict=True):
-        shapes, other_shapes = ({k: x.shape for k, x in each.items()} for each in (mine, other))
-        # A kernel may keep further buffers, such as a workspace.
-        if shapes == other_shapes or (kind == "buffers" and other_shapes.items() <= shapes.items()):
-            pairs |= {name: name for name in other}
-        elif list(shapes.values()) == list(other_shapes.values()):
-            pairs, by_order = pairs | dict(zip(mine, other, strict=True)), True
+        named = [name for name, x in mine.items() if name in other and other[name].shape == x.shape]
+        pairs |= {name: name for name in named}
+        rest, other_rest = ([name for name in each if name not in named] for each in (mine, other))
+        if not (rest or other_rest):
+            continue
+        if [mine[name].shape for name in rest] == [other[name].shape for name in other_rest]:
+            pairs |= zip(rest, other_rest, strict=True)
+            renamed = ", ".join(f"{name} with {pairs[name]}" for name in rest)
+            notes.append(f"The {kind} were paired by order: {renamed}")
         else:
-            return {}, f"{constants} the {kind} {list(mine)} and {list(other)} cannot be paired"
-    renamed = ", ".join(f"{name} with {other}" for name, other in pairs.items() if name != other)
-    return pairs, f"The modules' tensors were paired by order: {renamed}" if by_order else None
+            notes.append(
+                f"The {kind} {rest} and {other_rest} cannot be paired, so they {_CONSTANTS}"
+            )
+    return pairs, notes

@@ -42,7 +42,9 @@ class Signature:
         self.quantized: dict[int, Quantized] = {}  # by the position of its codes
         self.originals: list[Any] = []  # the arrays, in the user's own library
         self.owners: list[int | str] = []  # by array: the position or keyword that holds it
-        self.top_level: list[int] = []  # the arrays that are positional arguments themselves
+        self.paths: dict[int, trees.Path] = {}  # by array: where it stands within its owner
+        # A NumPy integer beside real arrays is a size or an axis, as np.prod(shape) gives.
+        self._has_arrays = any(is_array(x) and not _is_integer(x) for x in inputs) or bool(keywords)
         self._names = tuple(names)
         self.template = Template(
             tuple(self._slots(at, names[at], x) for at, x in enumerate(inputs)),
@@ -68,6 +70,23 @@ class Signature:
     def differentiable(self) -> list[int]:
         free = (i for i, x in enumerate(self._arguments) if x.role in (Role.DATA, Role.IN_OUT))
         return [i for i in free if self._arguments[i].format]
+
+    def is_top_level(self, position: int) -> bool:
+        return isinstance(self.owners[position], int) and not self.paths[position]
+
+    def notes(self) -> list[str]:
+        """On arrays that stand where no probe reaches: in an object, or in an unknown dtype."""
+        names = [
+            scalar.name
+            for scalar in self.scalars
+            if _is_foreign(scalar.value)
+            or (
+                dataclasses.is_dataclass(scalar.value) and any(map(is_array, _fields(scalar.value)))
+            )
+        ]
+        return [
+            f"The arrays in {', '.join(names)} were passed on as they are, and not probed"
+        ] * bool(names)
 
     def is_frozen(self, position: int) -> bool:
         """Whether the array is a module's buffer, or a parameter that it does not train."""
@@ -146,9 +165,10 @@ class Signature:
             spelt = trees.spelt(name, path)
             if isinstance(leaf, Quantized):
                 return self._quantized(owner, spelt, leaf)
-            if not _is_array_argument(leaf, spelt):
+            is_size = _is_integer(leaf) and (self._has_arrays or bool(path))
+            if is_size or not _is_array_argument(leaf, spelt) or (path and _is_foreign(leaf)):
                 return self._scalar(spelt, leaf)
-            self.top_level += [len(self.owners)] * (isinstance(owner, int) and not path)
+            self.paths[len(self.owners)] = path
             self.owners.append(owner)
             self.originals.append(leaf.value if isinstance(leaf, Wrapper) else leaf)
             self._arguments.append(_argument(spelt, leaf))
@@ -156,7 +176,10 @@ class Signature:
 
         def is_leaf(node: Any) -> bool:
             found = (leaf for _, leaf in trees.leaves(node, name))
-            return not any(isinstance(x, OneOf | Wrapper | Quantized) or is_array(x) for x in found)
+            return not any(
+                isinstance(x, OneOf | Wrapper | Quantized) or (is_array(x) and not _is_integer(x))
+                for x in found
+            )
 
         return trees.mapped(slot, value, name, is_leaf)
 
@@ -180,6 +203,21 @@ class Signature:
 
 def is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray | np.generic) or place_of(value) is not None
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, np.integer | np.bool_)
+
+
+def _is_foreign(value: Any) -> bool:
+    """An array of complex numbers, text or objects."""
+    return is_array(value) and (
+        getattr(value.dtype, "kind", "f") in "cOSU" or "complex" in str(value.dtype)
+    )
+
+
+def _fields(instance: Any) -> list[Any]:
+    return [getattr(instance, field.name, None) for field in dataclasses.fields(instance)]
 
 
 def _is_array_argument(leaf: Any, name: str) -> bool:

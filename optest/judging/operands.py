@@ -17,6 +17,7 @@ from .statistics import finite_or_zero, peak
 
 WIDE_LIMIT = 2.0**40  # squares, and sums of them, still fit a float32 accumulator
 BACKWARD_LIMIT = 2.0**20  # derivatives hold higher powers, and recomputed exponents must cancel
+STATE_LIMIT = 2.0**10  # for a module's parameters, which multiply each other layer after layer
 GRAD_OUT_HEADROOM = 16.0  # a gradient is grad_out times a derivative, which needs room too
 
 
@@ -59,6 +60,8 @@ class Operand:
     def limit(self) -> float:
         """The largest magnitude that a probe tries. The smallest is about its reciprocal."""
         limit = BACKWARD_LIMIT if self.backward else WIDE_LIMIT
+        if self.is_state:
+            limit = STATE_LIMIT
         if self.floating:  # nearly all of a narrow format: 60000 in float16
             largest = format_of(self.dtype).largest
             decade = 10.0 ** math.floor(math.log10(largest))

@@ -10,7 +10,6 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from optest.model.arguments import overlaps_itself
 from optest.model.case import Case
 from optest.model.rounding import NDArray, format_of, value_range
 from optest.model.verdict import CheckFailure, KernelRaised
@@ -110,8 +109,6 @@ class Session(ABC, Generic[AnyExperiment]):
     def input_operands(self, first: int) -> list[Operand]:
         operands = []
         for position, each in enumerate(self.case.arguments, first):
-            # Where elements share an address, other values would not fit the given strides.
-            shared = each.steps is not None and overlaps_itself(each.values.shape, each.steps)
             operand = Operand(
                 position,
                 each.name,
@@ -119,7 +116,7 @@ class Session(ABC, Generic[AnyExperiment]):
                 self.contract,
                 each.domain,
                 self.backward,
-                layout=layout_with(None if shared else each.steps),
+                layout=layout_with(each.probing_steps),
                 role=each.role,
                 clobbered=each.clobbered,
                 is_state=each.is_state,
@@ -135,13 +132,14 @@ class Session(ABC, Generic[AnyExperiment]):
             for k, (name, x) in enumerate(zip(names, arrays, strict=True))
         ]
 
-    def check_shared_strides(self) -> None:
-        """Call the kernel on the given inputs with the broadcast strides that some came with."""
+    def check_given_strides(self) -> None:
+        """Call the kernel on the given inputs with their own strides, where probes use others."""
         inputs = self.operands[len(self.operands) - len(self.case.arguments) :]
         layouts = {
             operand.position: layout_with(each.steps)
             for operand, each in zip(inputs, self.case.arguments, strict=True)
-            if each.steps is not None and operand.layout is DENSE and not operand.writable
+            if each.steps != each.probing_steps
+            and not (operand.writable and 0 in (each.steps or ()))
         }
         if layouts:
             self.judge(self.given, self.run(self.given, self.buffers(self.given, layouts)))

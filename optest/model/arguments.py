@@ -14,6 +14,9 @@ from optest_kernels.core.dtypes import DType, Shape, is_floating
 from .quantized import Scheme
 from .rounding import Format, NDArray, format_of
 
+_SPARSEST = 8  # elements spanned for each one held; one of q, k and v in a packed array spans 3
+_SMALL_SPAN = 2**16  # elements, which cost little to fill however few are held
+
 
 class Role(Enum):
     DATA = auto()  # any values will do
@@ -57,6 +60,20 @@ class Argument:
     @property
     def is_quantized(self) -> bool:
         return self.role in (Role.CODES, Role.SCALES)
+
+    @property
+    def probing_steps(self) -> Shape | None:
+        """The strides for most calls. They are the given ones, unless other values would not fit
+        those, as in a broadcast array, or the gaps would take far more memory than the elements."""
+        if self.steps is None:
+            return None
+        shape = self.values.shape
+        span = sum(abs(step) * (length - 1) for step, length in zip(self.steps, shape, strict=True))
+        if overlaps_itself(shape, self.steps) or span > max(
+            _SPARSEST * self.values.size, _SMALL_SPAN
+        ):
+            return None if 0 in self.steps else packed_steps(shape, self.steps)
+        return self.steps
 
     def holding(self, values: NDArray) -> "Argument":
         """With other values. At another shape it has no gaps, but its axes keep their order."""

@@ -1,6 +1,7 @@
 """Nested tuples, lists and dicts, such as a kernel's arguments or results."""
 
-from collections.abc import Callable, Iterator, Mapping
+import copy
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 DEEPEST = 32  # levels of nesting; a model's inputs have three or four
@@ -13,11 +14,13 @@ def _never(_: Any) -> bool:
     return False
 
 
-def leaves(tree: Any, name: str, is_leaf: IsLeaf = _never) -> list[tuple[Path, Any]]:
-    """In order, a dict's by sorted key. `name` is for the error if the nesting has no end."""
-    found: list[tuple[Path, Any]] = []
-    mapped(lambda path, leaf: found.append((path, leaf)), tree, name, is_leaf)
-    return found
+def leaves(
+    tree: Any, name: str, is_leaf: IsLeaf = _never, path: Path = ()
+) -> list[tuple[Path, Any]]:
+    """`name` is for the error if the nesting has no end."""
+    if (children := _children(tree, name, is_leaf, path)) is None:
+        return [(path, tree)]
+    return [leaf for key, x in children for leaf in leaves(x, name, is_leaf, (*path, key))]
 
 
 def mapped(
@@ -28,16 +31,17 @@ def mapped(
     path: Path = (),
 ) -> Any:
     """The same tree, with each leaf converted in the order of `leaves`."""
-    if len(path) > DEEPEST:
-        raise ValueError(f"{name} is nested more than {DEEPEST} levels deep")
-    if not isinstance(tree, tuple | list | Mapping) or is_leaf(tree):
+    if (children := _children(tree, name, is_leaf, path)) is None:
         return convert(path, tree)
-    children = {k: mapped(convert, x, name, is_leaf, (*path, k)) for k, x in _children(tree)}
+    converted = {key: mapped(convert, x, name, is_leaf, (*path, key)) for key, x in children}
     if isinstance(tree, Mapping):
-        return {key: children[key] for key in tree}
+        rebuilt = copy.copy(tree) if isinstance(tree, dict) else {}  # a subclass keeps its ways
+        for key, child in converted.items():
+            rebuilt[key] = child
+        return rebuilt
     if hasattr(tree, "_fields"):  # a named tuple
-        return type(tree)(*children.values())
-    return (list if isinstance(tree, list) else tuple)(children.values())
+        return type(tree)(*converted.values())
+    return (list if isinstance(tree, list) else tuple)(converted.values())
 
 
 def spelt(name: str, path: Path) -> str:
@@ -53,7 +57,11 @@ def bare(results: tuple[Any, ...]) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-def _children(node: Any) -> Iterator[tuple[Any, Any]]:
-    if isinstance(node, Mapping):
-        return ((key, node[key]) for key in sorted(node, key=lambda key: (repr(type(key)), key)))
-    return enumerate(node)
+def _children(
+    node: Any, name: str, is_leaf: IsLeaf, path: Path
+) -> Iterable[tuple[Any, Any]] | None:
+    if len(path) > DEEPEST:
+        raise ValueError(f"{name} is nested more than {DEEPEST} levels deep")
+    if not isinstance(node, tuple | list | Mapping) or is_leaf(node):
+        return None
+    return node.items() if isinstance(node, Mapping) else enumerate(node)

@@ -38,8 +38,11 @@ def fresh(operand: Operand, rng: np.random.Generator) -> NDArray:
     if operand.role in (Role.CODES, Role.SCALES):
         return rng.permutation(given.ravel()).reshape(given.shape)
     if not operand.floating:  # indices must stay valid, and sorted offsets sorted
-        shuffled = rng.permutation(given.ravel()).reshape(given.shape)
-        return given if guesses.is_rising(given) else shuffled
+        if guesses.is_rising(given):
+            return given
+        if given.ndim > 1 and not guesses.repeats_within_rows(given):  # then none may start to
+            return rng.permuted(rng.permutation(given), axis=-1)
+        return rng.permutation(given.ravel()).reshape(given.shape)
     values = operand.values(rng).ravel()
     if given.size < LARGE:
         rng.shuffle(values)

@@ -3,6 +3,8 @@
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from optest.model import trees
@@ -39,6 +41,12 @@ class Template:
         inputs = [trees.mapped(fill, tree, "an input") for tree in self.inputs]
         return inputs, {name: trees.mapped(fill, x, name) for name, x in self.keywords.items()}
 
+    def contents(self, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> dict[Any, Any]:
+        """What stands in each Slot's place now. A function may have put a new array into a dict."""
+        slots = trees.leaves((self.inputs, self.keywords), "an input")
+        call: Any = inputs, keywords
+        return {slot.key: reduce(getitem, path, call) for path, slot in slots}
+
 
 def results_in(returned: Any) -> list[tuple[Path, Any]]:
     """The arrays in what a function returned. None stands for a result that is absent."""
@@ -65,16 +73,17 @@ class OutputTree:
 
     tree: Any = None  # with a Slot for each output; None if it is one array or a plain sequence
     keys: tuple[Path, ...] = ()  # that lead to each output
+    fields: tuple[str, ...] = ()  # of a named tuple
 
     @classmethod
     def of(cls, returned: Any) -> "OutputTree":
         paths = [path for path, _ in results_in(returned)]
         is_plain = len(paths) == len(as_tuple(returned)) and all(len(path) < 2 for path in paths)
         if returned is None or (is_plain and not isinstance(returned, Mapping)):
-            return cls(None, tuple(paths))
+            return cls(None, tuple(paths), getattr(returned, "_fields", ()))
         slots = {path: Slot(k) for k, path in enumerate(paths)}
         tree = trees.mapped(lambda path, _: slots.get(path), returned, "a result", _is_numbers)
-        return cls(tree, tuple(paths))
+        return cls(tree, tuple(paths), getattr(returned, "_fields", ()))
 
     def names(self) -> tuple[str, ...]:
         def name(path: Path) -> str:
@@ -91,14 +100,18 @@ class OutputTree:
         return Template((self.tree,), {}).filled(as_tuple(arrays), {})[0][0]
 
     def flat(self, returned: Any) -> Any:
-        found = results_in(returned)
-        theirs, ours = (
-            sorted({key for path in paths for key in path if isinstance(key, str)})
-            for paths in ([path for path, _ in found], self.keys)
-        )
-        if theirs and ours and theirs != ours:
-            raise CheckFailure(f"the kernel's results have the keys {theirs}, expected {ours}")
-        return bare(tuple(result for _, result in found))
+        """The kernel's results, matched by name or place where the two are nested alike."""
+        if self.fields and set(getattr(returned, "_fields", ())) == set(self.fields):
+            returned = tuple(getattr(returned, field) for field in self.fields)
+        found = dict(results_in(returned))
+        if found.keys() == set(self.keys):
+            return bare(tuple(found[path] for path in self.keys))
+        are_dicts = isinstance(returned, Mapping), isinstance(self.tree, Mapping)
+        are_sequences = not any(are_dicts) and len(as_tuple(returned)) == len(self.tree or ())
+        if all(are_dicts) or are_sequences:
+            theirs = ", ".join(trees.spelt("output", path) for path in found)
+            raise CheckFailure(f"the kernel returned {theirs}; expected {', '.join(self.names())}")
+        return bare(tuple(found.values()))
 
 
 @dataclass(frozen=True)
@@ -107,17 +120,26 @@ class FlatForward:
     template: Template
     outputs: OutputTree
     out_position: int | None = None  # where `out` stands, if it is not a keyword
+    updated: tuple[int, ...] = ()  # positions of the arrays that it updates
 
     def __call__(self, /, *arrays: Any, out: Any = None, **scalars: Any) -> Any:
         inputs, keywords = self.template.filled(arrays, scalars)
         if out is None:
-            return self.outputs.flat(self.function(*inputs, **keywords))
-        if self.out_position is None:
-            keywords["out"] = self.outputs.nested(out)
+            results = self.outputs.flat(self.function(*inputs, **keywords))
+        elif (at := self.out_position) is None:
+            results = self.function(*inputs, **keywords, out=self.outputs.nested(out))
         else:
-            inputs.insert(self.out_position, self.outputs.nested(out))
-        self.function(*inputs, **keywords)
-        return None
+            results = self.function(
+                *inputs[:at], self.outputs.nested(out), *inputs[at:], **keywords
+            )
+        now = self.template.contents(inputs, keywords) if self.updated else {}
+        for position in self.updated:
+            old, new = arrays[position], now[position]
+            if (new.shape, new.dtype) != (old.shape, old.dtype):
+                raise CheckFailure(f"the kernel replaced an InOut array by {new.dtype}{new.shape}")
+            if new is not old:
+                old[...] = new
+        return results if out is None else None
 
 
 @dataclass(frozen=True)
@@ -129,7 +151,8 @@ class FlatReference:
     def __call__(self, /, *arrays: Any, **scalars: Any) -> Any:
         inputs, keywords = self.template.filled(arrays, scalars, whole=True)
         outputs = [result for _, result in results_in(self.function(*inputs, **keywords))]
-        results = (*outputs, *(arrays[position] for position in self.updated))
+        now = self.template.contents(inputs, keywords) if self.updated else {}
+        results = (*outputs, *(now[position] for position in self.updated))
         return bare(results) if results else None
 
 
@@ -142,14 +165,22 @@ class FlatBackward:
     function: Function
     template: Template
     outputs: OutputTree
-    wanted: int  # gradients
-    top_level: int  # of those, how many belong to arrays that are positional arguments themselves
+    wanted: Sequence[tuple[int | str, Path]]  # by gradient: its argument, and its place in that
 
     def __call__(self, grad_out: Any, /, *arrays: Any, **scalars: Any) -> Any:
         inputs, keywords = self.template.filled(arrays, scalars)
         returned = self.function(self.outputs.nested(grad_out), *inputs, **keywords)
+        entries = as_tuple(returned)
+        # As in torch, there may be an entry for every input, with None where none is due.
+        is_full = len(entries) == len(inputs) and any(entry is None for entry in entries)
+        owners = range(len(inputs)) if is_full else dict.fromkeys(x for x, _ in self.wanted)
+        pairs = zip(owners, entries, strict=True) if len(owners) == len(entries) else ()
+        found = {(owner, path): x for owner, entry in pairs for path, x in results_in(entry)}
+        top_level = [key for key in self.wanted if isinstance(key[0], int) and not key[1]]
         gradients = tuple(gradient for _, gradient in results_in(returned))
-        if 0 < len(gradients) == self.top_level < self.wanted:
+        if found.keys() >= set(self.wanted) or (is_full and not found.keys() >= set(top_level)):
+            return tuple(map(found.get, self.wanted))
+        if 0 < len(gradients) == len(top_level) < len(self.wanted):
             raise OnlyTopLevelGradients
         # Where a None stands for a gradient that is due, the check should name that gradient.
-        return returned if len(gradients) < self.wanted == len(as_tuple(returned)) else gradients
+        return returned if len(gradients) < len(self.wanted) == len(entries) else gradients

@@ -1,8 +1,10 @@
 """Calls a torch.nn.Module with parameters and buffers of our choosing, and leaves it unchanged."""
 
 import copy
+import inspect
 from collections.abc import Callable, Mapping
-from types import MethodType
+from functools import partial
+from types import FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -11,9 +13,55 @@ from optest.model.trees import leaves
 
 
 def state_of(module: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Its parameters, and the buffers that it saves. Other buffers are constants by convention."""
-    saved = module.state_dict(keep_vars=True)
-    return dict(module.named_parameters()), {k: v for k, v in module.named_buffers() if k in saved}
+    return dict(module.named_parameters()), dict(module.named_buffers())
+
+
+def is_substitutable(module: Any) -> bool:
+    """False if some use of its tensors would keep to the originals, whatever a copy held.
+
+    That is so in TorchScript, under torch.compile, and for a tensor in a closure or a tuple.
+    """
+    if any(isinstance(each, torch.jit.ScriptModule) for each in module.modules()):
+        return False
+    own = {id(x) for x in (*module.modules(), *module.parameters(), *module.buffers())}
+    attributes = [value for each in module.modules() for value in vars(each).values()]
+    pending = [
+        x for value in attributes if not isinstance(value, MethodType) for x in _pinned(value)
+    ]
+    seen: set[int] = set()
+    while pending:
+        if id(value := pending.pop()) in own:
+            return False
+        if id(value) not in seen:
+            seen.add(id(value))
+            pending += _pinned(value)
+    return True
+
+
+def _pinned(value: Any) -> list[Any]:
+    """What the value holds in a way that cannot be changed."""
+    if isinstance(value, FunctionType):
+        return list(inspect.getclosurevars(value).nonlocals.values())
+    if isinstance(value, partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    if isinstance(value, MethodType):
+        return [value.__self__]
+    return list(value) if isinstance(value, tuple) else []
+
+
+class ConstantModule:
+    """A module that is called as it is. Its buffers are put back after each call."""
+
+    def __init__(self, module: Any, *, as_reference: bool) -> None:
+        self._module = copy.deepcopy(module).double() if as_reference else module
+
+    def __call__(self, /, *inputs: Any, **keywords: Any) -> Any:
+        saved = [(buffer, buffer.clone()) for buffer in self._module.buffers()]
+        try:
+            return self._module(*inputs, **keywords)
+        finally:
+            for buffer, values in saved:
+                buffer.data.copy_(values)
 
 
 def copied(value: Any, convert: Callable[[Any], Any], copies: dict[int, Any] | None = None) -> Any:
@@ -48,18 +96,24 @@ def _unshared(tensor: Any) -> Any:
 
 
 class KernelModule:
-    """One copy serves every call, so that whatever the module caches is put to the test.
+    """One copy serves while the state stays the same, so what it caches by input is tested.
 
-    The keyword `state_keyword` holds tensors by name, and `names` says which of the module's own
-    each stands for.
+    Other state gets a new copy, since a module may derive tables from its weights at its first
+    call. The keyword `state_keyword` holds tensors by name, and `names` says which of the module's
+    own each stands for.
     """
 
     def __init__(self, module: Any, state_keyword: str, names: Mapping[str, str]) -> None:
-        self._module, self._keyword = copied(module, _unshared), state_keyword
-        self._homes = _homes(self._module, names)
+        self._original, self._keyword, self._names = module, state_keyword, names
+        self._state: list[Any] | None = None  # with which the copy was first called
 
     def __call__(self, /, *inputs: Any, **keywords: Any) -> Any:
-        return _run(self._module, self._homes, keywords.pop(self._keyword, {}), inputs, keywords)
+        state = keywords.pop(self._keyword, {})
+        if self._state is None or not all(map(torch.equal, self._state, state.values())):
+            self._state = [tensor.detach().clone() for tensor in state.values()]
+            self._module = copied(self._original, _unshared)
+            self._homes = _homes(self._module, self._names)
+        return _run(self._module, self._homes, state, inputs, keywords)
 
 
 class ReferenceModule:
@@ -83,15 +137,16 @@ class ReferenceModule:
         return _run(module, _homes(module, self._names), state, inputs, keywords)
 
 
-Home = tuple[dict[str, Any], str]  # a submodule's table of parameters or buffers, and a key in it
+Home = tuple[Any, Any]  # a submodule's parameters, buffers or list, and a key in that
 
 
 def _homes(module: Any, names: Mapping[str, str]) -> dict[str, list[Home]]:
     """Where each named tensor is kept. A tied weight is kept in several places."""
     tables = [table for each in module.modules() for table in (each._parameters, each._buffers)]
+    tables += [x for each in module.modules() for x in vars(each).values() if type(x) is list]
     homes: dict[int, list[Home]] = {}
     for table in tables:
-        for key, tensor in table.items():
+        for key, tensor in enumerate(table) if isinstance(table, list) else table.items():
             homes.setdefault(id(tensor), []).append((table, key))
     own = {}
     for prefix, each in module.named_modules():
@@ -113,6 +168,7 @@ def _run(
     returned = module(*inputs, **keywords)
     for name, tensor in state.items():
         table, key = homes[name][0]
-        if table[key] is not tensor:  # the module replaced a buffer, which is an update too
+        # To replace a buffer is an update too. One of another shape is a cache that has grown.
+        if table[key] is not tensor and table[key].shape == tensor.shape:
             tensor.detach().copy_(table[key].detach())
     return returned

@@ -52,6 +52,7 @@ class TorchDevice(Library):
         return self._leaf(copy.detach())
 
     def to_host(self, array: Array) -> np.ndarray[Any, Any]:
+        array = array.to_dense() if array.is_sparse else array  # an embedding's gradient may be
         dtype = np.dtype(np.uint8) if _flavour(array) else _AS_BITS.get(array.dtype)
         if dtype is not None:
             bits = array.detach().resolve_neg().view(getattr(torch, f"int{8 * dtype.itemsize}"))

@@ -156,7 +156,12 @@ class OperatorCall:
         if self.call.plan and contract.out_dtype is None:
             dtypes = tuple(spec.dtype for spec in self.call.plan.outputs)
             contract = dataclasses.replace(contract, out_dtype=bare(dtypes))
-        flat = FlatForward(self._function(backward=False), self.signature.template, OutputTree())
+        flat = FlatForward(
+            self._function(backward=False),
+            self.signature.template,
+            OutputTree(),
+            updated=self.signature.updated,
+        )
         return dataclasses.replace(
             self._case(flat, self._reference(self.signature.updated), None),
             contract=contract,

@@ -111,16 +111,21 @@ def _require_rest_unchanged(
 ) -> None:
     """What the reference leaves alone in an updated argument must keep its very bits.
 
-    An update may happen to give an element the value that it had. So an element counts as left
-    alone only if the reference also leaves it alone when the array holds quite other values.
+    An update may happen to give an element the value that it had, as when it adds a zero. So an
+    element counts as left alone only if the reference also leaves it alone on quite other data.
     """
-    old = widen(arrays[position])
-    suspect = changed & (new == old)
+    suspect = changed & (bits(new) == bits(widen(arrays[position])))
     if not suspect.any():
         return
-    other = np.asarray(-2 * old - 1 if is_wide(old) else ~old)
-    answer = session.oracle.on(replaced(arrays, position, other))
-    if answer is not None and (wrong := suspect & (bits(answer[k]) == bits(other))).any():
+    rng, others = np.random.default_rng(0), list(map(widen, arrays))
+    for operand in session.operands:
+        if operand.floating and operand.is_data:
+            others[operand.position] = np.asarray(rng.uniform(0.25, 1, operand.given.shape))
+    own = others[position]
+    tried = [np.asarray(x) for x in ((own, -own) if is_wide(new) else (~own,))]
+    answers = [(x, session.oracle.on(replaced(others, position, x))) for x in tried]
+    kept = [bits(answer[k]) == bits(x) for x, answer in answers if answer is not None]
+    if kept and (wrong := suspect & np.all(kept, 0)).any():
         raise CheckFailure(
             f"the kernel changed {np.count_nonzero(wrong)} element(s) of"
             f" {session.case.input_name(position)} that the reference leaves alone, the first at"

@@ -15,7 +15,7 @@ import numpy as np
 
 from optest.model.case import Case
 
-from .calls import Room, Variation, Variations
+from .calls import OutputRange, Variation, Variations
 from .dimensions import Geometry, geometry_of
 from .indices import index_variations
 from .operator_shapes import operator_shapes
@@ -25,7 +25,7 @@ from .resizing import integers_in
 from .scalars import scalar_variations
 from .shapes import ShapeSearch
 
-__all__ = ["VARIATIONS", "Room", "Variation", "Variations", "Varier", "reduced"]
+__all__ = ["VARIATIONS", "OutputRange", "Variation", "Variations", "Varier", "reduced"]
 
 VARIATIONS = ("shapes", "scalars", "indices")
 
@@ -33,8 +33,8 @@ VARIATIONS = ("shapes", "scalars", "indices")
 class Varier:
     """Makes the variations of one call."""
 
-    def __init__(self, case: Case, room: Room) -> None:
-        self._case, self._room = case, room
+    def __init__(self, case: Case, output_range: OutputRange) -> None:
+        self._case, self._output_range = case, output_range
 
     def variations(self, name: str) -> Variations:
         rng = np.random.default_rng([self._case.seed % 2**64, zlib.crc32(name.encode())])
@@ -49,20 +49,22 @@ class Varier:
     def _shapes(self, rng: np.random.Generator) -> Variations:
         search = self._case.search
         if search.every_shape and not (search.axis_names or search.sizes):
-            yield from operator_shapes(self._case, self._room, rng)
+            yield from operator_shapes(self._case, self._output_range, rng)
         if "shapes" in search.vary:
-            yield from ShapeSearch(self._geometry, self._room, rng).variations()
+            yield from ShapeSearch(self._geometry, self._output_range, rng).variations()
 
     def _scalars(self, rng: np.random.Generator) -> Variations:
-        case, calls, sizes = self._case, [self._case], set()
+        case, calls, longer, sizes = self._case, [self._case], [], set()
         if "scalars" in case.search.vary and case.scalars:
             resizer = self._geometry.resizer
             limits = {each.cap for each in resizer.positions.values() if each.is_sure}
             sizes = {*resizer.followers, *(k for k, n in integers_in(case).items() if n in limits)}
             if "shapes" in case.search.vary and "shapes" not in case.contract.skip_probes:
-                calls += filter(None, [ShapeSearch(self._geometry, self._room, rng).awkward()])
-        yield from scalar_variations(calls, self._room, sizes, rng)
+                search = ShapeSearch(self._geometry, self._output_range, rng)
+                calls += filter(None, [search.awkward(), search.awkward(falling=True)])
+                longer = search.longer()
+        yield from scalar_variations(calls, longer, self._output_range, sizes, rng)
 
     def _indices(self, rng: np.random.Generator) -> Variations:
         positions = positions_in(self._case, guess="indices" in self._case.search.vary)
-        yield from index_variations(self._case, self._room, positions, rng)
+        yield from index_variations(self._case, self._output_range, positions, rng)

@@ -20,7 +20,7 @@ _HEADROOM = 16  # a floating answer must stay this far below the largest value o
 class Variation:
     case: Case
     situation: str  # how it differs from the given call
-    binding: bool  # it was declared valid, so a kernel that raises on it is wrong
+    is_declared: bool  # it was declared valid, so a kernel that raises on it is wrong
 
 
 # It is sent, for each Variation that it yields, whether the kernel took the call.
@@ -49,7 +49,7 @@ def same(first: Arrays | None, second: Arrays | None) -> bool:
 
 
 @dataclass(frozen=True)
-class Room:
+class OutputRange:
     """What a kernel's results can hold, going by those of the given call."""
 
     dtypes: tuple[DType, ...]  # by output of the reference

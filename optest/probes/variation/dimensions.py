@@ -61,9 +61,9 @@ def operator_geometry(case: Case) -> Geometry:
 def geometry_of(case: Case) -> Geometry:
     """Axes that are equal only by chance move apart, and a scalar that is a size follows."""
     resizer, integers = Resizer(case, positions_in(case, guess=True)), integers_in(case)
-    heeded = {name for name in integers if _is_heeded(case, name)}
+    used = {name for name in integers if _is_used(case, name)}
     resizer = resizer.following(
-        _products(case, {k: v for k, v in integers.items() if k not in heeded})
+        _products(case, {k: v for k, v in integers.items() if k not in used})
     )
     integers = {k: v for k, v in integers.items() if k not in resizer.followers}
     if case.search.axis_names:
@@ -76,9 +76,9 @@ def geometry_of(case: Case) -> Geometry:
     for name, value in integers.items():
         if name not in resizer.followers:
             resizer, dimensions = _following_if_a_size(
-                resizer, dimensions, name, value, name in heeded
+                resizer, dimensions, name, value, name in used
             )
-    return Geometry(resizer, sorted(dimensions, key=min))
+    return Geometry(replace(resizer, equal=_ambiguous(case)), sorted(dimensions, key=min))
 
 
 def _grows(resizer: Resizer, dimension: Dimension) -> bool:
@@ -111,9 +111,9 @@ def _tied(resizer: Resizer, integers: dict[Integer, int]) -> tuple[Resizer, list
         sizes = [
             name for name, n in integers.items() if n == size and name not in resizer.followers
         ]
-        escorts = dict.fromkeys([(), *((name,) for name in sizes), tuple(sizes)])
+        size_choices = dict.fromkeys([(), *((name,) for name in sizes), tuple(sizes)])
         groups = itertools.islice(_groupings(leader, equal, shapes), _MOST_GROUPINGS)
-        for group, escort in itertools.product(groups, escorts):
+        for group, following in itertools.product(groups, size_choices):
             # An axis of 1 in a lesser array is there to be broadcast.
             if (
                 case.search.vary
@@ -121,7 +121,7 @@ def _tied(resizer: Resizer, integers: dict[Integer, int]) -> tuple[Resizer, list
                 and all(case.inputs[at].size < largest for at, _ in group)
             ):
                 continue
-            if _grows(candidate := resizer.following(dict.fromkeys(escort, (leader,))), group):
+            if _grows(candidate := resizer.following(dict.fromkeys(following, (leader,))), group):
                 resizer, free = candidate, [axis for axis in free if axis not in group]
                 found.append(group)
                 break
@@ -151,8 +151,18 @@ def _parts(resizer: Resizer, dimension: Dimension, ignored: set[int]) -> list[Di
         if all({at for at, _ in half} - ignored for half in halves) and _grows(resizer, part):
             if _is_cut_to_fit(resizer, part):
                 break
+            if not any(_shapes_an_output(resizer, half) for half in halves):
+                continue  # such as the page sizes of two caches, which no kernel lets differ
             return [each for half in halves for each in _parts(resizer, half, ignored)]
     return [dimension]
+
+
+def _shapes_an_output(resizer: Resizer, part: Dimension) -> bool:
+    shapes, given = shapes_of(resizer.case), answers(resizer.case) or ()
+    drawn = resizer.drawn(
+        resized(shapes, part, 2 * size_of(shapes, part)), np.random.default_rng(0)
+    )
+    return drawn is not None and [y.shape for y in drawn[1]] != [y.shape for y in given]
 
 
 def _is_cut_to_fit(resizer: Resizer, part: Dimension) -> bool:
@@ -188,28 +198,46 @@ def _joining_ignored(case: Case, dimensions: list[Dimension], ignored: set[int])
     return [x for x in joined if {at for at, _ in x} - ignored]
 
 
-def _is_heeded(case: Case, name: Integer) -> bool:
+def _is_used(case: Case, name: Integer) -> bool:
     """Whether another value of the integer, alone, gives another valid answer."""
     value, given = integers_in(case)[name], answers(case)
     others = (answers(with_integers(case, {name: n})) for n in (value + 1, value // 2, 1, 0))
     return any(other is not None and not same(other, given) for other in others)
 
 
-def _products(case: Case, integers: dict[Integer, int]) -> dict[Integer, Extent]:
-    """The integers that are no axis's size but a product of some, such as a count of elements."""
-    shapes = shapes_of(case)
-    runs = [
+def _runs(shapes: Sequence[Shape]) -> list[Extent]:
+    """Neighbouring axes whose product may be a scalar, such as a count of rows or of elements."""
+    return [
         tuple((at, axis) for axis in range(start, stop + 1))
         for at, shape in enumerate(shapes)
         for start, stop in itertools.combinations(range(len(shape)), 2)
     ]
-    by_size = {size_of_extent(shapes, run): run for run in reversed(runs)}
+
+
+def _products(case: Case, integers: dict[Integer, int]) -> dict[Integer, Extent]:
+    """The integers that are no axis's size but a product of some."""
+    shapes = shapes_of(case)
+    by_size = {size_of_extent(shapes, run): run for run in reversed(_runs(shapes))}
     single = {length for shape in shapes for length in shape}
     return {k: by_size[n] for k, n in integers.items() if n in by_size and n not in single}
 
 
+def _ambiguous(case: Case) -> list[list[Extent]]:
+    """For each integer that the reference ignores, the axis and the products that it could be."""
+    shapes, given, groups = shapes_of(case), answers(case), []
+    axes = [((at, axis),) for at, shape in enumerate(shapes) for axis in range(len(shape))]
+    for name, value in integers_in(case).items():
+        single, runs = (
+            [x for x in each if size_of_extent(shapes, x) == value]
+            for each in (axes, _runs(shapes))
+        )
+        if runs and value > 1 and same(given, answers(with_integers(case, {name: value // 2}))):
+            groups.append([*single[:1], *runs])
+    return groups
+
+
 def _following_if_a_size(
-    resizer: Resizer, dimensions: list[Dimension], name: Integer, value: int, is_heeded: bool
+    resizer: Resizer, dimensions: list[Dimension], name: Integer, value: int, is_used: bool
 ) -> tuple[Resizer, list[Dimension]]:
     """For an integer that equals a size, although the reference would let the two part.
 
@@ -220,7 +248,7 @@ def _following_if_a_size(
     alike = [x for x in dimensions if size_of(shapes, x) == value]
     geometry = Geometry(resizer, dimensions)
     alike = [x for x in alike if geometry.name(x) == name[0]] or alike
-    alike = [x for x in alike if not (is_heeded and (value < 2 or _is_batch(resizer, x)))]
+    alike = [x for x in alike if not (is_used and (value < 2 or _is_batch(resizer, x)))]
     if not alike:
         return resizer, dimensions
     joined: Dimension = frozenset().union(*alike)
@@ -229,7 +257,7 @@ def _following_if_a_size(
         return resizer, dimensions
     others = [x for x in dimensions if x not in alike]
     fixed = [n for at, x in enumerate(case.arguments) if not is_resizable(x) for n in shapes[at]]
-    if value in fixed and not is_heeded:  # it may as well be the size of an axis that cannot move
+    if value in fixed and not is_used:  # it may as well be the size of an axis that cannot move
         return resizer, others
     return candidate, [*others, joined]
 

@@ -10,15 +10,19 @@ from optest.model.arguments import Argument, Role
 from optest.model.case import Case
 from optest.model.rounding import NDArray
 
-from .calls import Room, Variation, Variations, answers, shapes_of, varied
-from .positions import Kind, Positions, is_unique
+from .calls import OutputRange, Variation, Variations, answers, shapes_of, varied
+from .positions import Kind, Positions
+from .resizing import with_longest
 
 _SENTINEL_SHARE = 0.3
 _DRAWS = 2
 
 
 def index_variations(
-    case: Case, room: Room, positions: Mapping[int, Positions], rng: np.random.Generator
+    case: Case,
+    output_range: OutputRange,
+    positions: Mapping[int, Positions],
+    rng: np.random.Generator,
 ) -> Variations:
     shapes = shapes_of(case)
     for at, meaning in positions.items():
@@ -33,8 +37,10 @@ def index_variations(
         for text, values in [*make(argument, meaning, top, rng), *(("redrawn", x) for x in draws)]:
             if values is not None and values.tobytes() not in seen:
                 seen.add(values.tobytes())
-                other = case.with_inputs(replaced(case.inputs, at, values))
-                if room.holds(answers(other)):
+                other = with_longest(
+                    case.with_inputs(replaced(case.inputs, at, values)), case, positions
+                )
+                if output_range.holds(answers(other)):
                     yield Variation(varied(other), f"{argument.name} {text}", is_declared)
 
 
@@ -48,13 +54,17 @@ def _indices(
     for end in ends:
         for place in (0, -1) if not is_sorted else (0 if end == bottom else -1,):
             values = given.copy()
-            if is_unique(argument):  # whichever element held that value takes this one's
+            if meaning.is_unique(argument):  # whichever element held that value takes this one's
                 values[values == end] = given.flat[place]
             values.flat[place] = end
-            if not is_unique(argument) or not guesses.repeats_within_rows(values):
+            if not meaning.is_unique(argument) or not guesses.repeats_within_rows(values):
                 yield f"with {end} {'last' if place else 'first'}", values
-        if not is_unique(argument) and not (is_sorted and given[0] == 0 and end):
+        if not meaning.is_unique(argument) and not (is_sorted and given[0] == 0 and end):
             yield f"all {end}", np.full_like(given, end)
+    for place in (1, -1) if is_sorted and not meaning.is_unique(argument) else ():
+        values = given.copy()  # where they are the starts of segments, this makes one empty
+        values[place] = values[place - 1]
+        yield f"with {values[place]} twice", values
     for sentinel in meaning.sentinels if not is_sorted else ():
         some = rng.random(given.shape) < _SENTINEL_SHARE
         for text, chosen in ("here and there", some), ("last", _last(given)), ("everywhere", True):

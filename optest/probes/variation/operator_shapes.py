@@ -11,7 +11,7 @@ import numpy as np
 from optest.model.case import Case
 from optest_kernels.core.dtypes import Shape
 
-from .calls import Room, Variation, Variations, elements, shapes_of, varied
+from .calls import OutputRange, Variation, Variations, elements, shapes_of, varied
 from .dimensions import operator_geometry
 from .resizing import Dimension, Resizer, resized, size_of
 
@@ -25,7 +25,7 @@ _TARGET_ELEMENTS = 2**11  # of all inputs; a check of fewer is hardly quicker
 _MOST_ELEMENTS = 2**17  # of all inputs and outputs, which keeps the probe near a second at worst
 
 
-def operator_shapes(case: Case, room: Room, rng: np.random.Generator) -> Variations:
+def operator_shapes(case: Case, output_range: OutputRange, rng: np.random.Generator) -> Variations:
     geometry, background = operator_geometry(case), shapes_of(case)
     resizer = geometry.resizer
     units = {dimension: _unit(resizer, dimension) for dimension in geometry.dimensions}
@@ -43,9 +43,9 @@ def operator_shapes(case: Case, room: Room, rng: np.random.Generator) -> Variati
             seen.append(shapes)
             drawn, outputs = resizer.drawn(shapes, rng, same_sign=size == _LONG) or (None, ())
             is_small = elements([*shapes, *(y.shape for y in outputs)]) <= _MOST_ELEMENTS
-            if drawn and is_small and room.holds(outputs):
+            if drawn and is_small and output_range.holds(outputs):
                 drawn = varied(drawn, positive_grad_out=size == _LONG)
-                yield Variation(drawn, drawn.describe_shapes(), binding=True)
+                yield Variation(drawn, drawn.describe_shapes(), is_declared=True)
 
 
 def _smallest(

@@ -54,6 +54,19 @@ class Positions:
         ends = [top, value_range(argument.dtype)[1], *(argument.domain or ())[1:]]
         return int(min(ends))
 
+    def is_unique(self, argument: Argument) -> bool:
+        """Lengths and starts may repeat. Indices do only if the given ones do."""
+        if argument.role is Role.INDICES:
+            return argument.indices.unique
+        is_length = self.inclusive and self.is_sure
+        return not (is_length or guesses.repeats_within_rows(argument.values))
+
+    def longest(self, values: NDArray) -> int | None:
+        """The greatest length, which a kernel may also be told as a scalar. None for indices."""
+        if self.kind is Kind.INDICES and not self.inclusive:
+            return None
+        return int((np.diff(values) if self.kind is Kind.OFFSETS else values).max(initial=0))
+
     def holds(self, argument: Argument, values: NDArray, shapes: Sequence[Shape]) -> bool:
         """Whether a part of the argument's values is still valid at these shapes."""
         top = self.highest(argument, shapes)
@@ -71,9 +84,9 @@ class Positions:
         if self.kind is not Kind.INDICES:
             return self._drawn_segments(given, count, top, rng)
         low = min(lowest(argument), top)
-        if top < 0 or (is_unique(argument) and unique_run(argument, shape) > top - low + 1):
+        if top < 0 or (self.is_unique(argument) and unique_run(argument, shape) > top - low + 1):
             return None
-        if is_unique(argument):
+        if self.is_unique(argument):
             run = max(unique_run(argument, shape), 1)
             runs = [low + rng.choice(top - low + 1, run, False) for _ in range(count // run)]
             values = np.array(runs, np.int64).reshape(shape)
@@ -112,12 +125,6 @@ def lowest(argument: Argument) -> int:
     """The least value for a draw. Zero may be special, as a length, so the given ones decide."""
     declared = math.ceil(max(argument.domain[0], 0)) if argument.domain else 0
     return max(declared, int(argument.role is not Role.INDICES and argument.values.min() > 0))
-
-
-def is_unique(argument: Argument) -> bool:
-    if argument.role is Role.INDICES:
-        return argument.indices.unique
-    return not guesses.repeats_within_rows(argument.values)
 
 
 def unique_run(argument: Argument, shape: Shape) -> int:
@@ -188,7 +195,9 @@ def _as_indices(case: Case, at: int, ask: bool) -> Positions | None:
     if limit is not None:
         extents = _sized(case, at, limit)
         refuses_more = answer(limit) is not None and answer(limit + 1) is None
-        inclusive = not rules.limit and (most == limit or refuses_more)
+        # A label past the end matches nothing, as a negative one does. A length there takes all.
+        is_length = answer(limit + 1) is not None and not same(answer(-1), answer(limit))
+        inclusive = not rules.limit and (most == limit or refuses_more or is_length)
         positions = Positions(Kind.INDICES, extents, None if extents else limit, inclusive)
         if argument.role is not Role.INDICES:
             ignored = _sentinels(case, at, limit, answer)

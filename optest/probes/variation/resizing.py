@@ -1,5 +1,6 @@
 """Builds a call at other shapes, with values like the given ones."""
 
+import ctypes
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -46,6 +47,12 @@ def is_resizable(argument: Argument) -> bool:
     return argument.role not in (Role.FIXED, Role.SCALES) and not argument.is_state
 
 
+def as_integer(value: Any) -> int | None:
+    """The value of a Python, NumPy or ctypes integer. A flag is none."""
+    value = value.value if isinstance(value, ctypes._SimpleCData) else value
+    return int(value) if isinstance(value, int | np.integer) and type(value) is not bool else None
+
+
 def integers_in(case: Case) -> dict[Integer, int]:
     """The integer scalars, and the integers in tuples and lists such as a normalized_shape."""
     found: dict[Integer, int] = {}
@@ -53,7 +60,7 @@ def integers_in(case: Case) -> dict[Integer, int]:
         is_sequence = isinstance(scalar.value, tuple | list)
         items = enumerate(scalar.value) if is_sequence else [(None, scalar.value)]
         if scalar.choices is None:
-            found |= {(scalar.name, index): x for index, x in items if type(x) is int}
+            found |= {(scalar.name, at): n for at, x in items if (n := as_integer(x)) is not None}
     return found
 
 
@@ -61,12 +68,26 @@ def with_integers(case: Case, values: Mapping[Integer, int]) -> Case:
     scalars: dict[str, Any] = {}
     for (name, index), value in values.items():
         if index is None:
-            scalars[name] = value
+            scalars[name] = type(case.scalar_values[name])(value)
         else:
             items = list(old := scalars.get(name, case.scalar_values[name]))
-            items[index] = value
+            items[index] = type(items[index])(value)
             scalars[name] = items if isinstance(old, list) else tuple(items)
     return case.with_scalars(scalars) if scalars else case
+
+
+def with_longest(case: Case, given: Case, positions: Mapping[int, Positions]) -> Case:
+    """An integer that was the greatest of some lengths, as max_seqlen is, grows with them."""
+    changes: dict[Integer, int] = {}
+    for at, meaning in positions.items():
+        old, new = meaning.longest(given.inputs[at]), meaning.longest(case.inputs[at])
+        if old is not None and new is not None and old > 1:
+            changes |= {name: new for name, n in integers_in(given).items() if n == old}
+    unchanged = integers_in(given).items() & integers_in(case).items()  # the rest are sizes
+    changes = {
+        name: changes[name] for name, n in unchanged if name in changes and changes[name] > n
+    }
+    return with_integers(case, changes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +95,9 @@ class Resizer:
     case: Case
     positions: Mapping[int, Positions] = field(default_factory=dict)  # by argument
     followers: Mapping[Integer, Extent] = field(default_factory=dict)  # scalars that are sizes
+    equal: Sequence[
+        Sequence[Extent]
+    ] = ()  # each group keeps one size: a scalar could be any of them
 
     def following(self, followers: Mapping[Integer, Extent]) -> "Resizer":
         return dataclasses.replace(self, followers={**self.followers, **followers})
@@ -94,7 +118,7 @@ class Resizer:
             return case.is_valid(stand_ins, case.scalar_values, False)
         return Oracle(case).on(stand_ins) is not None
 
-    def means(self, dimension: Dimension, size: int, shapes: Sequence[Shape] = ()) -> bool:
+    def is_real_size(self, dimension: Dimension, size: int, shapes: Sequence[Shape] = ()) -> bool:
         """False for a size of 1 that the reference only broadcasts, taking neither 2 nor 3."""
         if size != 1 or self.case.search.axis_names or self.case.is_valid:
             return True
@@ -105,12 +129,16 @@ class Resizer:
         self, shapes: Sequence[Shape], rng: np.random.Generator, *, same_sign: bool = False
     ) -> tuple[Case, Arrays] | None:
         """The call at these shapes, and the reference's answer. None if it is not valid."""
+        if any(len({size_of_extent(shapes, x) for x in group}) > 1 for group in self.equal):
+            return None
         arrays: list[Any] = [self._array(at, shapes, rng, same_sign) for at in range(len(shapes))]
         if any(x is None for x in arrays) or (scales := fitted_scales(self.case, shapes)) is None:
             return None
         arrays = [scales.get(at, x) for at, x in enumerate(arrays)]
         for candidate in self._folded(arrays, shapes):
-            case = self._sized(shapes).with_inputs(candidate)
+            case = with_longest(
+                self._sized(shapes).with_inputs(candidate), self.case, self.positions
+            )
             if (outputs := answers(case)) is not None:
                 return case, outputs
         return None

@@ -11,7 +11,7 @@ import numpy as np
 from optest.model.arguments import Scalar
 from optest.model.case import Case
 
-from .calls import Room, Variation, Variations, answers, same, varied
+from .calls import OutputRange, Variation, Variations, answers, same, varied
 from .resizing import Integer
 
 _SMALL_INTEGERS = (0, 1, 2, 3, 5)
@@ -21,9 +21,16 @@ _MOST_PAIRS = 48  # calls in which two scalars change
 
 
 def scalar_variations(
-    calls: Sequence[Case], room: Room, sizes: Collection[Integer], rng: np.random.Generator
+    calls: Sequence[Case],
+    longer: Sequence[Case],
+    output_range: OutputRange,
+    sizes: Collection[Integer],
+    rng: np.random.Generator,
 ) -> Variations:
-    """`calls` are the given one and any at other shapes. The integers `sizes` are left alone."""
+    """`calls` are the given one and any at other shapes. The integers `sizes` are left alone.
+
+    Flags and declared values are few, so they are also tried on the `longer` calls.
+    """
     given, guesses = calls[0], "scalars" in calls[0].search.vary
     others: dict[str, list[Any]] = {}
     for scalar in given.scalars:
@@ -42,11 +49,25 @@ def scalar_variations(
     rng.shuffle(pairs)
     pairs.sort(key=lambda pair: sum(len(others[name]) for name in pair.keys() - declared))
     planned = [*product(calls, singles)]
+    switches = [
+        x for x in singles if x.keys() <= declared or all(type(v) is bool for v in x.values())
+    ]
+    planned += product(longer, switches)
     planned += [(calls[i % len(calls)], pair) for i, pair in enumerate(_spread(pairs))]
     for call, changes in planned:
         case = call.with_scalars(changes)
         outputs = answers(case)
-        if outputs and room.holds(outputs) and any(y.size for y in outputs):
+        if (
+            outputs is None
+            and call is given
+            and len(changes) == 1
+            and not case.search.every_shape
+            and changes.keys() <= declared
+        ):
+            raise ValueError(
+                f"the reference raised on {changes}, which optest.OneOf declares valid"
+            )
+        if outputs and output_range.holds(outputs) and any(y.size for y in outputs):
             situation = ", ".join(f"{name}={value!r:.80}" for name, value in changes.items())
             situation += "" if call is given else f" with {case.describe_shapes()}"
             yield Variation(varied(case), situation, call is given and changes.keys() <= declared)
@@ -59,14 +80,14 @@ def _spread(pairs: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _valid_guesses(case: Case, scalar: Scalar, sizes: Collection[Integer]) -> list[Any]:
-    """None for a number that the reference ignores: it may describe memory, as a stride does."""
-    given, valid, is_heeded = answers(case), [], isinstance(scalar.value, bool)
+    """A number that the reference ignores gets none: it may describe memory, as a stride does."""
+    given, valid, is_used = answers(case), [], isinstance(scalar.value, bool)
     for value in _guesses(case, scalar, sizes):
         outputs = answers(case.with_scalars({scalar.name: value}))
         if outputs is not None:
             valid.append(value)
-            is_heeded |= not same(outputs, given)
-    return valid if is_heeded else []
+            is_used |= not same(outputs, given)
+    return valid if is_used else []
 
 
 def _guesses(case: Case, scalar: Scalar, sizes: Collection[Integer]) -> Iterator[Any]:
@@ -75,8 +96,8 @@ def _guesses(case: Case, scalar: Scalar, sizes: Collection[Integer]) -> Iterator
         yield not value
     elif isinstance(value, float) and math.isfinite(value):
         yield from (x for x in dict.fromkeys((*_PLAIN_FLOATS, value / 2, value * 4)) if x != value)
-    elif type(value) is int and (name, None) not in sizes:
-        yield from _integers(case, name, value)
+    elif isinstance(value, int | np.integer) and (name, None) not in sizes:
+        yield from _integers(case, name, int(value))
     elif isinstance(value, tuple | list) and value and all(type(x) is int for x in value):
         free = [i for i in range(len(value)) if (name, i) not in sizes]
         moves: list[Mapping[int, int]] = [{i: value[i] + step} for i in free for step in (-1, 1, 2)]

@@ -4,14 +4,13 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
-from itertools import cycle
 
 import numpy as np
 
 from optest.model.case import Case, Depth
 from optest_kernels.core.dtypes import Shape
 
-from .calls import Room, Variation, Variations, answers, elements, shapes_of, varied
+from .calls import OutputRange, Variation, Variations, answers, elements, shapes_of, varied
 from .dimensions import Geometry
 from .resizing import Dimension, integers_in, resized, size_of
 from .sizes import Sizes
@@ -22,7 +21,8 @@ _SHORT = (1, 2, 3, 7, 17, 48, 65, 127, 256, 321)
 # Past a block of 1,024 threads; past where a 16-bit sum stalls; past a 16-bit index or grid.
 _LONG = (1025, 4097, 65601)
 _ALL_AT_ONCE = (1, 33, 130)  # for every dimension together
-_AWKWARD_EXTRAS = (3, 5, 1, 7)  # added to even sizes; they differ, so equal sizes part
+_AWKWARD_ELEMENTS = 2**13  # or twice the given ones; beyond it the other dimensions stay as given
+_FEW_SIZES = 32  # a list of allowed sizes up to this long is tried whole
 _LONGEST_AWKWARD = 64
 _USUAL_ELEMENTS = 2**12  # of all inputs; other dimensions are shortened beyond this
 _ALL_AT_ONCE_ELEMENTS = 2**16  # the outer dimensions stay as given beyond this
@@ -32,12 +32,14 @@ _SLOWEST_REFERENCE = 0.05  # seconds for one call; a size that would take longer
 
 
 class ShapeSearch:
-    def __init__(self, geometry: Geometry, room: Room, rng: np.random.Generator) -> None:
-        self._geometry, self._room, self._rng = geometry, room, rng
+    def __init__(
+        self, geometry: Geometry, output_range: OutputRange, rng: np.random.Generator
+    ) -> None:
+        self._geometry, self._output_range, self._rng = geometry, output_range, rng
         self._case, self._sizes = geometry.resizer.case, Sizes(geometry)
         self._given = shapes_of(self._case)
         self._seen = [self._given]
-        self._binding = bool(self._case.search.axis_names or self._case.search.sizes)
+        self._is_declared = bool(self._case.search.axis_names or self._case.search.sizes)
         self._seconds = 0.0  # that the reference took on the latest call
         self._costs: defaultdict[Dimension, list[tuple[int, float]]] = defaultdict(list)
 
@@ -46,6 +48,10 @@ class ShapeSearch:
         for size in _SHORT:
             for dimension in dimensions:
                 yield from self._try_size(dimension, size)
+        for dimension in dimensions:
+            listed = self._case.search.sizes.get(self._geometry.name(dimension), ())
+            for size in listed if len(listed[: _FEW_SIZES + 1]) <= _FEW_SIZES else ():
+                yield from self._try_size(dimension, size)
         for size in _ALL_AT_ONCE:
             shapes = self._given
             for dimension in reversed(dimensions):
@@ -53,27 +59,37 @@ class ShapeSearch:
                     elements(larger := self._sizes.at(shapes, dimension, size))
                     <= _ALL_AT_ONCE_ELEMENTS
                 ):
-                    shapes = larger if self._is_meant(larger, dimension) else shapes
+                    shapes = larger if self._is_real_size(larger, dimension) else shapes
             yield from self._try(shapes)
         if awkward := self.awkward():  # a tail has its own code, which needs every probe too
             yield self._variation(varied(awkward, Depth.FULL))
-        for other in () if self._binding else self._other_ranks():
+        for other in () if self._is_declared else self._other_ranks():
             yield self._variation(other)
         for dimension in dimensions:
             yield from self._try_long(dimension)
         if len(self._seen) > 1:
             yield Variation(varied(self._case), "the first shapes again, after larger ones", True)
 
-    def awkward(self) -> Case | None:
-        """The call with each dimension at an odd size near the given one."""
-        shapes = self._given
-        for dimension, extra in zip(self._geometry.dimensions, cycle(_AWKWARD_EXTRAS)):
-            size = size_of(shapes, dimension)
-            odd = size if size % 2 and size > 1 else min(size, _LONGEST_AWKWARD) // 2 * 2 + extra
-            other = self._sizes.at(shapes, dimension, odd)
-            is_cheap = elements(other) <= max(2 * elements(self._given), _USUAL_ELEMENTS)
+    def awkward(self, *, falling: bool = False) -> Case | None:
+        """The call with each dimension at an odd size near the given one.
+
+        Each gains more than the one before it, or less if `falling`, so that equal sizes part.
+        """
+        shapes, dimensions = self._given, self._geometry.dimensions
+        for rank, dimension in enumerate(dimensions[:: -1 if falling else 1]):
+            even = min(size_of(shapes, dimension), _LONGEST_AWKWARD) // 2 * 2
+            other = self._sizes.at(shapes, dimension, max(even + 2 * rank + 1, 3))
+            is_cheap = elements(other) <= max(2 * elements(self._given), _AWKWARD_ELEMENTS)
             shapes = other if is_cheap and self._geometry.resizer.accepts(other) else shapes
         return self._drawn(shapes) if shapes != self._given else None
+
+    def longer(self) -> list[Case]:
+        """For each dimension, the call with that alone a little longer."""
+        given = self._given
+        shapes = (
+            self._sizes.at(given, x, size_of(given, x) + 3) for x in self._geometry.dimensions
+        )
+        return [case for case in map(self._drawn, shapes) if case]
 
     def _try_size(self, dimension: Dimension, size: int) -> Generator[Variation, bool, bool]:
         """With the other dimensions short if need be. A kernel may refuse that, since it often
@@ -85,7 +101,7 @@ class ShapeSearch:
         for thinned in (
             self._sizes.thinned(shapes, x, _USUAL_ELEMENTS) for x in (others, outer, [])
         ):
-            if self._is_meant(thinned, dimension) and (
+            if self._is_real_size(thinned, dimension) and (
                 yield from self._try(thinned, size >= _LONG[1])
             ):
                 self._costs[dimension].append((size, self._seconds))
@@ -98,8 +114,8 @@ class ShapeSearch:
             if not (is_quick and (yield from self._try_size(dimension, size))):
                 return
 
-    def _is_meant(self, shapes: Sequence[Shape], dimension: Dimension) -> bool:
-        return self._geometry.resizer.means(dimension, size_of(shapes, dimension), shapes)
+    def _is_real_size(self, shapes: Sequence[Shape], dimension: Dimension) -> bool:
+        return self._geometry.resizer.is_real_size(dimension, size_of(shapes, dimension), shapes)
 
     def _try(
         self, shapes: list[Shape], same_sign: bool = False
@@ -119,7 +135,7 @@ class ShapeSearch:
         start = time.process_time()
         drawn = self._geometry.resizer.drawn(shapes, self._rng, same_sign=same_sign)
         self._seconds = max(time.process_time() - start, 1e-6)
-        if drawn is None or not self._room.holds(drawn[1]):
+        if drawn is None or not self._output_range.holds(drawn[1]):
             return None
         return drawn[0] if 0 < elements([y.shape for y in drawn[1]]) <= _MOST_ELEMENTS else None
 
@@ -128,7 +144,7 @@ class ShapeSearch:
         scalars = "".join(
             f", {name}={case.scalar_values[name]}" for name in sorted({k[0] for k, _ in changed})
         )
-        return Variation(case, case.describe_shapes() + scalars, self._binding)
+        return Variation(case, case.describe_shapes() + scalars, self._is_declared)
 
     def _other_ranks(self) -> Iterator[Case]:
         """A leading axis split in two, added and removed, where the reference takes it as a batch:
@@ -136,6 +152,9 @@ class ShapeSearch:
         leading = next((x for x in self._geometry.dimensions if min(x)[1] == 0), None)
         if leading is None or any(axis for _, axis in leading):
             return
+        sizes = self._geometry.resizer.followers.values()
+        if any(len(extent) == 1 and extent[0] in leading for extent in sizes):
+            return  # a kernel that is told its rows takes one axis of them
         arrays = {at for at, _ in leading}
         for size, axes in (6, (2, 3)), (1, ()), (3, (1, 3)):
             flat = self._drawn(resized(self._given, leading, size))
@@ -144,7 +163,11 @@ class ShapeSearch:
         # Where the leading axis is no batch, as the rows of a matrix are not, all arrays get one.
         stacked = self._case.with_inputs([np.stack([x, x]) for x in self._case.inputs])
         movable = {at for x in self._geometry.dimensions for at, _ in x}
-        if len(movable) == len(self._given) > len(arrays) and _holds_values(stacked, self._case, 2):
+        if (
+            not sizes
+            and len(movable) == len(self._given) > len(arrays)
+            and _holds_values(stacked, self._case, 2)
+        ):
             drawn = self._drawn(self._given) or self._case
             pairs = zip(self._case.inputs, drawn.inputs, strict=True)
             yield varied(self._case.with_inputs([np.stack(pair) for pair in pairs]))

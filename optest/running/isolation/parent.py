@@ -155,7 +155,8 @@ class ChildRunner(Runner):
 def _cause_of_death(status: int) -> str:
     if status >= 0:
         return f"the kernel ended its process, with exit status {status}"
-    return f"the kernel crashed with {signal.Signals(-status).name} ({signal.strsignal(-status)})"
+    name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
+    return f"the kernel crashed with {name} ({signal.strsignal(-status)})"
 
 
 def _shared_file() -> io.FileIO:

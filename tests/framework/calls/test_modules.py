@@ -90,6 +90,47 @@ def test_the_users_modules_come_back_unchanged():
         assert module.weight.grad is None
 
 
+def test_names_pair_first_and_a_spare_buffer_unpairs_nothing():
+    reference = Affine(lambda x, b, w: x * w + b, names=("bias", "weight"))
+    reference.register_buffer("spare", torch.ones(2))
+    optest.check(Affine(names=("weight", "beta")), reference, X)
+    assert "module.weight" in failure_of(optest.check, Affine(lambda x, w, b: x + b), reference, X)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_module_that_no_copy_can_stand_for_keeps_its_own_parameters():
+    layer, captive = nn.Linear(8, 3), Affine()
+    captive.formula = lambda x, *_: x * captive.weight
+    for kernel, reference in (torch.jit.script(layer), layer), (captive, Affine()):
+        assert "compiled, or captures" in str(optest.check(kernel, reference, X))
+
+
+def test_a_table_may_be_derived_from_the_state_at_the_first_call():
+    class Lazy(Affine):
+        def forward(self, x):
+            return x * vars(self).setdefault("packed", self.weight.clone()) + self.bias
+
+    optest.check(Lazy(), Affine(), X)
+
+
+@pytest.mark.parametrize("persistent", [True, False])
+def test_a_cache_in_a_buffer_is_an_output(persistent):
+    class Cache(nn.Module):
+        def __init__(self, row):
+            super().__init__()
+            self.row = row
+            self.register_buffer("keys", torch.zeros(3, 8), persistent)
+            self.register_buffer("peak", torch.tensor(50.0))
+
+        def forward(self, x):
+            self.keys[self.row] = x[0]
+            self.peak.copy_(self.peak.maximum(x.max()))  # not on the given inputs
+            return -x
+
+    optest.check(Cache(0), Cache(0), X)
+    assert "module.keys" in failure_of(optest.check, Cache(1), Cache(0), X)
+
+
 def test_a_mask_in_a_buffer_is_not_probed():
     class Masked(nn.Module):
         def __init__(self, fused):

@@ -1,5 +1,6 @@
 """Nested and keyword arguments, nested results, wrappers, and what a kernel declares of memory."""
 
+import dataclasses
 from collections import namedtuple
 
 import numpy as np
@@ -54,7 +55,36 @@ class TestTrees:
         wrong = failure_of(optest.check, lambda x: reference(x) | {"top": x.min(-1)}, reference, X)
         assert wrong.startswith("output['top']: 5 of 5")
         renamed = failure_of(optest.check, lambda x: {"a": x.min(-1), "b": x.max(-1)}, reference, X)
-        assert "have the keys ['a', 'b'], expected ['rest', 'top']" in renamed
+        assert (
+            "returned output['a'], output['b']; expected output['top'], output['rest']" in renamed
+        )
+
+    def test_results_are_matched_by_their_place_and_name(self):
+        ours, theirs = namedtuple("Ours", "low high"), namedtuple("Theirs", "high low")
+        optest.check(lambda x: theirs(3 * x, 2 * x), lambda x: ours(2 * x, 3 * x), X)
+        optest.check(lambda x: (2 * x, 3 * x), lambda x: {"out": 2 * x, "lse": 3 * x}, X)
+        failure_of(optest.check, lambda x: theirs(2 * x, 3 * x), lambda x: ours(2 * x, 3 * x), X)
+        failure_of(optest.check, lambda x: (None, -x), lambda x: (-x, None), X)
+        arguments = lambda x, _, w: x * w, X, np.arange(3), -X
+        optest.check_grad(lambda dy, x, _, w: (dy * w, None, dy * x), *arguments)
+        failure_of(optest.check_grad, lambda dy, x, _, w: (dy * w, dy * x, None), *arguments)
+
+    def test_what_cannot_be_probed_is_passed_on_and_named(self):
+        class Settings(dict):
+            __getattr__ = dict.get
+
+        @dataclasses.dataclass
+        class Tables:
+            gains: np.ndarray
+
+        def function(x, settings, tables, order):
+            gains = settings.gains * tables.gains * settings.phases.real.astype(x.dtype)
+            return (x * gains).transpose(order)
+
+        others = Settings(gains=W, phases=W + 0j), Tables(W), tuple(np.argsort([4, 3]))
+        assert "in input 1['phases'], input 2 were passed on" in str(
+            optest.check(function, function, X, *others)
+        )
 
     def test_out_and_grad_out_are_nested_as_the_results_are(self):
         def reference(x):
@@ -144,6 +174,32 @@ class TestInOut:
 
         optest.check(kernel, halve_and_add, optest.InOut(X), X)
 
+    def test_to_add_a_zero_or_to_clamp_is_no_leaving_alone(self):
+        def step(p, g):
+            p -= g / 8
+
+        def clamp(x):
+            x[x < 0] = 0
+
+        optest.check(
+            lambda p, g: np.add(p, g / -8, out=p),
+            step,
+            optest.InOut(normal(256)),
+            normal(256, seed=1),
+        )
+        optest.check(lambda x: np.maximum(x, 0, out=x), clamp, optest.InOut(normal(256)))
+
+    def test_a_new_array_in_its_place_is_an_update_too(self):
+        def scaling(factor):
+            return lambda state: state.update(m=state["m"] * factor)
+
+        state = {"m": optest.InOut(X)}
+        optest.check(scaling(0.5), scaling(0.5), state)
+        optest.check(lambda state: state["m"].__imul__(0.5), scaling(0.5), state)
+        assert "input 0['m'], as updated" in failure_of(
+            optest.check, scaling(7), scaling(0.5), state
+        )
+
     def test_the_guard_bands_still_watch(self):
         def kernel(x):
             np.lib.stride_tricks.as_strided(x, (x.size + 1,), (4,))[-1] = 0
@@ -194,6 +250,18 @@ class TestWrappers:
         assert "raised KeyError" in failure_of(
             optest.check, lambda x, m: {"max": x.max(-1)}[m], reference, X, mode
         )
+
+    def test_a_choice_that_the_reference_refuses_is_misuse(self):
+        with pytest.raises(ValueError, match="OneOf declares valid"):
+            optest.check(lambda x, _: -x, lambda x, at: [-x][at], X, optest.OneOf(0, 1))
+
+    def test_indices_that_are_unique_by_row_stay_so(self):
+        def kernel(table, at):
+            assert (at[:, 0] != at[:, 1]).all()
+            return table[at]
+
+        at = optest.Indices(np.array([[0, 1], [1, 0], [2, 1], [0, 2]]), unique=True)
+        assert optest.check(kernel, lambda table, at: table[at], X[:3], at, vary=True).refused == ()
 
     def test_an_ignored_index_and_repeats_are_tried(self):
         def count(labels, weights):
@@ -260,7 +328,9 @@ class TestMemory:
             optest.check, needing(32), lambda x: 2 * x, X, align=16
         )
 
-    @pytest.mark.parametrize("view", [X[:, :5], X[::2, ::-1], np.broadcast_to(W, (3, 8))])
+    @pytest.mark.parametrize(
+        "view", [X[:, :5], X[::2, ::-1], normal(2, 10**5)[:, :3], np.broadcast_to(W, (3, 8))]
+    )
     def test_the_given_call_keeps_the_users_strides(self, view):
         def kernel(x):
             return (3 if x.strides == view.strides else 2) * x

@@ -142,6 +142,7 @@ def test_a_traceback_shows_the_users_frames_alone(pytester):
 def test_a_finished_check_frees_its_arrays_without_the_garbage_collector():
     optest.register_op("twice", inputs=["X"], outputs=["Out"], reference=twice)
     optest.register_kernel("twice", dtypes=["float32"])(twice)
+    optest.register_grad("twice", dtypes=["float32"])(lambda dy, x: twice(dy))
     x = normal(5, 8)
     alive = weakref.ref(x)
     gc.disable()

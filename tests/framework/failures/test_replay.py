@@ -205,7 +205,7 @@ def test_a_module_is_replayed_with_the_parameters_that_it_had(tmp_path, folder, 
     module = load_source(str(path))
     failure_of(optest.check, module.kernel, module.reference, torch.ones(4, 3))
     (saved,) = folder.glob("*.npz")
-    assert list(saved_case.load(saved).attrs["module state"]) == ["module.bias", "module.weight"]
+    assert list(saved_case.load(saved).attrs["module state"]) == ["module.weight", "module.bias"]
     for kernel, status in ("kernel", 1), ("reference", 0):
         functions = ["--kernel", f"{path}:{kernel}", "--reference", f"{path}:reference"]
         assert cli.main(["replay", str(saved), *functions]) == status

@@ -6,7 +6,7 @@ import pytest
 import optest
 from optest.explain.shrinking import shrink
 from optest.frontends.operators.call import OperatorCall
-from optest.probes.variation.calls import Room, shapes_of
+from optest.probes.variation.calls import OutputRange, shapes_of
 from optest.probes.variation.dimensions import operator_geometry
 from optest.probes.variation.operator_shapes import operator_shapes
 from optest_kernels import UnsupportedError
@@ -159,7 +159,7 @@ def test_indices_follow_the_axis_that_they_index():
     assert [(3,), (65,)] in [
         shapes_of(each.case)
         for each in operator_shapes(
-            case.forward_case(), Room((FLOAT32,), (False,)), np.random.default_rng(0)
+            case.forward_case(), OutputRange((FLOAT32,), (False,)), np.random.default_rng(0)
         )
     ]
 

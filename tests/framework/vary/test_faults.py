@@ -123,6 +123,37 @@ def an_empty_sequence_divides_by_zero(bug):
     return mean
 
 
+@fault("indices", normal(3, 10), np.array([3, 7, 5]))
+def a_full_length_wraps_to_zero(bug):
+    def total(x, lengths):
+        ends = np.where(bug & (lengths == x.shape[1]), 0, lengths)
+        return np.where(np.arange(x.shape[1]) < ends[:, None], x, 0).sum(1)
+
+    return total
+
+
+@fault("indices", normal(12), np.array([0, 3, 7]))
+def an_empty_bag_takes_the_next_element(bug):
+    def bags(x, starts):
+        ends = np.append(starts[1:], len(x))
+        return np.stack(
+            [x[a : b + (bug and a == b)].sum(0) for a, b in zip(starts, ends, strict=True)]
+        )
+
+    return bags
+
+
+@fault("scalars", *normal(2, 1, 4, 6, 8), False)
+def a_causal_mask_starts_at_the_top_left(bug):
+    def attend(q, k, causal):
+        scores = q @ k.mT
+        rows, columns = scores.shape[-2:]
+        seen = np.tri(rows, columns, 0 if bug else columns - rows, bool) | (not causal)
+        return softmax(np.where(seen, scores, -np.inf)) @ k
+
+    return attend
+
+
 @fault("shapes", normal(4, 64))
 def softmax_pads_its_tail_with_zero(bug):
     def kernel(x):

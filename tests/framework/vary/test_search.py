@@ -1,5 +1,7 @@
 """Which calls `vary` makes, which it must not, and what it says of a failure."""
 
+import ctypes
+
 import numpy as np
 import pytest
 from support.cases import failure_of
@@ -214,3 +216,37 @@ def test_a_registered_operator_has_the_same_search():
 def test_axes_stay_equal_where_the_reference_merely_ignores_an_excess():
     calls = calls_of(lambda x, y: x[: len(y)] * y[: len(x)], A, B)
     assert all(x == y for x, y in calls)
+
+
+@pytest.mark.parametrize("integer", [int, np.int64, ctypes.c_int])
+def test_a_count_beside_an_axis_of_one_holds_in_either_reading(integer):
+    calls = []
+
+    def kernel(x, n):
+        calls.append((x.size, x.shape[-1], getattr(n, "value", n)))
+        return 2 * x
+
+    optest.check(kernel, lambda x, n: 2 * x, A[:1], integer(16), vary=True)
+    assert len(set(calls)) > 5
+    assert all(len(set(call)) == 1 for call in calls)
+
+
+def test_a_kernel_that_is_told_its_sizes_gets_no_batch():
+    calls = calls_of(lambda a, b, *_: a @ b, A[:4, :6], B[:6, :5], 4, 5, 6)
+    assert all((a, b) == ((m, k), (k, n)) for a, b, m, n, k in calls)
+
+
+def test_the_longest_segment_stays_within_the_scalar_that_gave_it():
+    def kernel(x, offsets, longest):
+        assert np.diff(offsets).max() <= longest
+        return x[: offsets[-1]].cumsum(0)
+
+    inputs = A[0], np.array([0, 4, 11, 16]), 7
+    result = optest.check(kernel, lambda x, o, _: x[: o[-1]].cumsum(0), *inputs, vary=True)
+    assert (result.varied, result.refused) == (("shapes", "indices"), ())
+
+
+def test_every_size_of_a_short_list_is_tried():
+    allowed = [16, 80, 96, 112, 128]
+    calls = calls_of(np.negative, A, shapes="b d", sizes={"d": allowed})
+    assert sorted({shape[1] for (shape,) in calls}) == allowed
