@@ -6,7 +6,7 @@ from . import cost
 from .judges import JUDGES
 from .scores import Scores
 
-PARTS = ("corpus", "real", "mutants", "cost")
+PARTS = ("corpus", "held-out", "reported", "real", "mutants", "cost")
 
 
 def main() -> None:
@@ -19,15 +19,20 @@ def main() -> None:
         help="only names that match: direction/kind/fault, or library/operation/dtype/direction",
     )
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
-    parser.add_argument("--alone", action="store_true", help="leave out the other checkers")
+    parser.add_argument("--judges", nargs="+", choices=JUDGES, default=list(JUDGES))
+    parser.add_argument("--vary", action="store_true", help="check the real kernels with vary=True")
     options = parser.parse_args()
 
-    scores = Scores(["optest"] if options.alone else list(JUDGES), options.k)
+    scores = Scores(options.judges, options.k)
     for seed in options.seeds:
         if "corpus" in options.parts:
             scores.add_corpus(seed)
+        if "held-out" in options.parts:
+            scores.add_held_out(seed)
+        if "reported" in options.parts:
+            scores.add_reported(seed)
         if {"real", "mutants"} & set(options.parts):
-            scores.add_real(seed, mutate="mutants" in options.parts)
+            scores.add_real(seed, mutate="mutants" in options.parts, vary=options.vary)
     if scores.total:
         scores.print()
     elif set(options.parts) != {"cost"}:

@@ -12,7 +12,7 @@ import numpy as np
 import optest
 from optest.explain import keeping
 from optest_kernels import peers
-from optest_kernels.core.dtypes import FLOAT64, Array, is_floating
+from optest_kernels.core.dtypes import FLOAT64, FLOATS, Array, is_floating
 
 from .trial import Trial, arguments, as_tuple, bare, widened
 
@@ -56,7 +56,7 @@ def by_gradcheck(trial: Trial, seed: int) -> str | None:
     """Fast mode with its default tolerances, differencing the float64 reference."""
     import torch
 
-    floating = [at for at, x in enumerate(trial.inputs) if is_floating(x.dtype)]
+    floating = [at for at, x in enumerate(trial.inputs) if getattr(x, "dtype", None) in FLOATS]
 
     class Function(torch.autograd.Function):
         @staticmethod
@@ -93,7 +93,7 @@ BACKWARD_ONLY = {"gradcheck"}
 def _complaint(check: Callable[[], Any]) -> str | None:
     try:
         check()
-    except AssertionError as error:
+    except (AssertionError, ValueError) as error:  # a refusal to judge is no pass either
         return str(error).strip().partition("\n")[0] or "flagged"
     return None
 

@@ -1,15 +1,19 @@
 """Puts trials before the judges and tallies the verdicts."""
 
 import dataclasses
+import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from rich.box import MARKDOWN
 from rich.console import Console
 from rich.table import Table
 
-from . import corpus
+from optest_kernels.core.dtypes import FLOAT64
+
+from . import corpus, held_out, reported
 from .judges import BACKWARD_ONLY, JUDGES
 from .mutants import MUTATIONS, mutants
 from .trial import Trial
@@ -25,16 +29,45 @@ class Scores:
     def add_corpus(self, seed: int) -> None:
         for pair in corpus.PAIRS:
             direction = "backward" if pair.backward else "forward"
-            if re.search(self.pattern, f"{direction}/{pair.kind}/{pair.name}"):
-                self._add_pair(direction, pair, seed)
+            name = f"{direction}/{pair.kind}/{pair.name}"
+            for bug in (True, False) if re.search(self.pattern, name) else ():
+                make = functools.partial(pair.trial, bug=bug, seed=seed)
+                self._add(f"corpus, {direction}", name, make, bug, seed)
 
-    def add_real(self, seed: int, *, mutate: bool) -> None:
+    def add_held_out(self, seed: int) -> None:
+        for pair in (*held_out.PAIRS, *held_out.RIGHT):
+            if re.search(self.pattern, pair.name):
+                exact = dataclasses.replace(pair, dtype=FLOAT64).trial(bug=False).kernel
+                for bug in (True, False) if pair in held_out.PAIRS else (False,):
+
+                    def make(
+                        pair: corpus.Pair = pair, bug: bool = bug, exact: Any = exact
+                    ) -> Trial:
+                        return dataclasses.replace(
+                            pair.trial(bug=bug, seed=seed), exact_backward=exact
+                        )
+
+                    self._add("held out", pair.name, make, bug, seed)
+
+    def add_reported(self, seed: int) -> None:
+        """With `vary=True`, on the inputs of an ordinary test."""
+        for report in reported.PAIRS:
+            if re.search(self.pattern, report.name):
+                for bug, kernel in (True, report.kernel), (False, report.twin):
+                    call = kernel, report.reference, report.inputs(seed), report.backward
+                    trial = Trial(
+                        report.name, *call, {**report.contract, "vary": True}, report.twin
+                    )
+                    self._add("reported", report.name, lambda trial=trial: trial, bug, seed)
+
+    def add_real(self, seed: int, *, mutate: bool, vary: bool) -> None:
         from . import real  # imports torch and Paddle
         from .real import defects
 
         for trial in real.trials(seed):
             if not re.search(self.pattern, trial.name):
                 continue
+            trial = dataclasses.replace(trial, contract={**trial.contract, "vary": vary})
             verdicts = self._verdicts(lambda trial=trial: trial, seed)
             complaint = verdicts.get("optest")
             found = {
@@ -57,14 +90,12 @@ class Scores:
             table.add_row(row, *(self._cell(row, judge) for judge in self.judges))
         Console(width=120).print(table)
 
-    def _add_pair(self, direction: str, pair: corpus.Pair, seed: int) -> None:
-        for bug in (True, False):
-            verdicts = self._verdicts(lambda bug=bug: pair.trial(bug=bug, seed=seed), seed)
-            row = "faults: caught" if bug else "twins: flagged"
-            self._tally(f"corpus, {direction} {row}", verdicts)
-            if "optest" in verdicts and bool(verdicts["optest"]) != bug:
-                what = "MISSED" if bug else f"TWIN FLAGGED ({verdicts['optest']})"
-                print(f"seed {seed} {direction}/{pair.kind}/{pair.name}: {what}")
+    def _add(self, row: str, name: str, make: Callable[[], Trial], bug: bool, seed: int) -> None:
+        """`make` gives each judge a new trial, since some kernels keep state."""
+        verdicts = self._verdicts(make, seed)
+        self._tally(f"{row}, {'faults: caught' if bug else 'right kernels: flagged'}", verdicts)
+        if "optest" in verdicts and bool(verdicts["optest"]) != bug:
+            print(f"seed {seed} {name}: {'MISSED' if bug else 'FLAGGED: ' + verdicts['optest']}")
 
     def _add_mutants(self, trial: Trial, seed: int) -> None:
         width = 8 * trial.inputs[0].itemsize

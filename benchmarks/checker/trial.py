@@ -18,7 +18,7 @@ class Trial:
     name: str
     kernel: Callable[..., Any]  # kernel(*inputs), or backward kernel(grad_out, *inputs)
     reference: Callable[..., Any]  # always the forward function
-    inputs: tuple[Array, ...]
+    inputs: tuple[Any, ...]  # arrays, and any scalars
     backward: bool = False
     contract: Mapping[str, Any] = field(default_factory=dict)
     exact_backward: Callable[..., Any] | None = None  # in float64, for the judges that need one
@@ -43,7 +43,7 @@ def indices(*shape: int, below: int, dtype: Any = np.int64) -> Draw:
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:
-    return result if isinstance(result, tuple) else (result,)
+    return tuple(x for x in result if x is not None) if isinstance(result, tuple) else (result,)
 
 
 def bare(results: tuple[Any, ...]) -> Any:
@@ -53,12 +53,12 @@ def bare(results: tuple[Any, ...]) -> Any:
 def widened(x: Any) -> Any:
     if isinstance(x, tuple):
         return tuple(map(widened, x))
-    return x.astype(FLOAT64) if is_floating(x.dtype) else x
+    return x.astype(FLOAT64) if isinstance(x, np.ndarray) and is_floating(x.dtype) else x
 
 
 def arguments(trial: Trial, seed: int) -> tuple[Array, ...]:
     """Copies of the inputs for one call of the kernel, after a random grad_out if it takes one."""
-    copies = tuple(x.copy() for x in trial.inputs)
+    copies = tuple(x.copy("K") if isinstance(x, np.ndarray) else x for x in trial.inputs)
     if not trial.backward:
         return copies
     rng, outputs = np.random.default_rng(seed), as_tuple(trial.reference(*widened(copies)))
