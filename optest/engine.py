@@ -197,7 +197,8 @@ class _Check:
         """The first failure of any probe on a varied call."""
         session.deadline = self._deadline
         for probe in probes_for(variation.case):
-            outcome = _run_probe(probe, session)
+            is_wanted = variation.probes is None or probe.name in variation.probes
+            outcome = _run_probe(probe, session) if is_wanted else None
             if outcome and (fault := outcome.fault):
                 if isinstance(fault.failure, KernelRaised) and not variation.is_declared:
                     continue

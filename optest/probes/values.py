@@ -309,6 +309,7 @@ def midpoints(session: Session[Any]) -> None:
 
 @probe("integers", Family.VALUES, "integers that overflow, change sign or pass through a float")
 def integers(session: Session[Any]) -> None:
+    widest: dict[int, NDArray] = {}
     for operand in session.operands:
         given, (low, high) = operand.given, operand.bounds
         if given.size == 0 or given.dtype.kind not in "iu":
@@ -323,7 +324,9 @@ def integers(session: Session[Any]) -> None:
                 )
             least = int(low if signed else max(low, 0))
             try_first(session, operand, _integers(given, least, int(high), session.rng))
-            try_first(session, operand, [np.full(given.shape, int(high), given.dtype)])
+            full = try_first(session, operand, [np.full(given.shape, int(high), given.dtype)])
+            widest |= {} if full is None else {operand.position: full}
+    _try_together(session, widest)  # a product is largest only where both factors are
 
 
 @probe("collisions", Family.VALUES, "a bucket that is left empty, or one that takes every update")

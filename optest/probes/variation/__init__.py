@@ -17,7 +17,7 @@ from optest.model.case import Case
 
 from .calls import OutputRange, Variation, Variations
 from .dimensions import Geometry, geometry_of
-from .indices import index_variations
+from .indices import index_variations, limit_variations, mask_variations
 from .operator_shapes import operator_shapes
 from .positions import positions_in
 from .reduction import reduced
@@ -68,3 +68,7 @@ class Varier:
     def _indices(self, rng: np.random.Generator) -> Variations:
         positions = positions_in(self._case, guess="indices" in self._case.search.vary)
         yield from index_variations(self._case, self._output_range, positions, rng)
+        if "indices" in self._case.search.vary:
+            yield from mask_variations(self._case, self._output_range)
+        if {"indices", "scalars"} <= self._case.search.vary:
+            yield from limit_variations(self._case, self._output_range, positions, rng)

@@ -21,6 +21,7 @@ class Variation:
     case: Case
     situation: str  # how it differs from the given call
     is_declared: bool  # it was declared valid, so a kernel that raises on it is wrong
+    probes: tuple[str, ...] | None = None  # the only ones to run, if its case asks for probes
 
 
 # It is sent, for each Variation that it yields, whether the kernel took the call.

@@ -149,7 +149,8 @@ def _parts(resizer: Resizer, dimension: Dimension, ignored: set[int]) -> list[Di
     for part in itertools.islice(parts, _MOST_GROUPINGS):
         halves = part, dimension - part
         if all({at for at, _ in half} - ignored for half in halves) and _grows(resizer, part):
-            if _is_cut_to_fit(resizer, part):
+            are_indices = all(at in resizer.positions for at, _ in halves[1])  # as in a gather
+            if not are_indices and _is_cut_to_fit(resizer, part):
                 break
             if not any(_shapes_an_output(resizer, half) for half in halves):
                 continue  # such as the page sizes of two caches, which no kernel lets differ
@@ -159,10 +160,9 @@ def _parts(resizer: Resizer, dimension: Dimension, ignored: set[int]) -> list[Di
 
 def _shapes_an_output(resizer: Resizer, part: Dimension) -> bool:
     shapes, given = shapes_of(resizer.case), answers(resizer.case) or ()
-    drawn = resizer.drawn(
-        resized(shapes, part, 2 * size_of(shapes, part)), np.random.default_rng(0)
-    )
-    return drawn is not None and [y.shape for y in drawn[1]] != [y.shape for y in given]
+    sizes = 2 * size_of(shapes, part), -(-size_of(shapes, part) // 2)
+    calls = (resizer.drawn(resized(shapes, part, n), np.random.default_rng(0)) for n in sizes)
+    return any([y.shape for y in call[1]] != [y.shape for y in given] for call in calls if call)
 
 
 def _is_cut_to_fit(resizer: Resizer, part: Dimension) -> bool:

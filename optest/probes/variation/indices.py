@@ -1,6 +1,8 @@
-"""Other values for indices, lengths and offsets: the ends of their range, and sentinels."""
+"""Other values for indices, lengths, offsets and masks: the ends of their range, and sentinels."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +14,11 @@ from optest.model.rounding import NDArray
 
 from .calls import OutputRange, Variation, Variations, answers, shapes_of, varied
 from .positions import Kind, Positions
-from .resizing import with_longest
+from .resizing import integers_in, with_integers, with_longest
 
 _SENTINEL_SHARE = 0.3
 _DRAWS = 2
+_LIMITS = (1, 2, 3, 65, 257)  # a single bucket, a few, and past a warp's and a byte's worth
 
 
 def index_variations(
@@ -42,6 +45,46 @@ def index_variations(
                 )
                 if output_range.holds(answers(other)):
                     yield Variation(varied(other), f"{argument.name} {text}", is_declared)
+
+
+def limit_variations(
+    case: Case,
+    output_range: OutputRange,
+    positions: Mapping[int, Positions],
+    rng: np.random.Generator,
+) -> Variations:
+    """Where a scalar bounds the indices, as a number of experts does, both change together."""
+    shapes = shapes_of(case)
+    for name, given in integers_in(case).items():
+        bounded = {at: x for at, x in positions.items() if x.is_sure and x.cap == given}
+        for limit in (*_LIMITS, 2 * given + 1) if bounded else ():
+            inputs: list[Any] = list(case.inputs)
+            for at, meaning in bounded.items():
+                inputs[at] = replace(meaning, cap=limit).drawn(
+                    case.arguments[at], shapes[at], shapes, rng
+                )
+            if limit != given and all(x is not None for x in inputs):
+                other = with_integers(case.with_inputs(inputs), {name: limit})
+                if output_range.holds(answers(other)):
+                    yield Variation(varied(other), f"{name[0]}={limit}, with indices to fit", False)
+
+
+def mask_variations(case: Case, output_range: OutputRange) -> Variations:
+    """A random mask hardly ever selects all of a row, or none of it."""
+    for at, argument in enumerate(case.arguments):
+        given = argument.values
+        for value in (
+            (False, True) if given.dtype.kind == "b" and argument.role is Role.DATA else ()
+        ):
+            last_row = given.copy()
+            last_row[(slice(-1, None),) * (given.ndim - 1)] = value
+            for text, mask in (
+                ("in its last row", last_row),
+                ("all over", np.full_like(given, value)),
+            ):
+                other = case.with_inputs(replaced(case.inputs, at, mask))
+                if output_range.holds(answers(other)):
+                    yield Variation(varied(other), f"{argument.name} {value} {text}", False)
 
 
 def _indices(

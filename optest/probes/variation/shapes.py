@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,8 +19,11 @@ from .sizes import Sizes
 # Vector and block widths are powers of two, so a size beside one stands beside many. 48 is a
 # multiple of the widest vector, but no power of two.
 _SHORT = (1, 2, 3, 7, 17, 48, 65, 127, 256, 321)
-# Past a block of 1,024 threads; past where a 16-bit sum stalls; past a 16-bit index or grid.
-_LONG = (1025, 4097, 65601)
+# Well past a block of 1,024 threads, so that a lost tail shows in a sum; past
+# where a 16-bit sum stalls; past a 16-bit index or grid.
+_SHORTER_THAN_A_WARP = 5
+_FEW_PROBES = ("negative", "hundreds", "ties", "nan")
+_LONG = (1409, 4097, 65601)
 _ALL_AT_ONCE = (1, 33, 130)  # for every dimension together
 _AWKWARD_ELEMENTS = 2**13  # or twice the given ones; beyond it the other dimensions stay as given
 _FEW_SIZES = 32  # a list of allowed sizes up to this long is tried whole
@@ -63,6 +67,8 @@ class ShapeSearch:
             yield from self._try(shapes)
         if awkward := self.awkward():  # a tail has its own code, which needs every probe too
             yield self._variation(varied(awkward, Depth.FULL))
+        if short := self._short():  # and so has a row that is shorter than one vector
+            yield replace(self._variation(varied(short, Depth.FULL)), probes=_FEW_PROBES)
         for other in () if self._is_declared else self._other_ranks():
             yield self._variation(other)
         for dimension in dimensions:
@@ -81,6 +87,14 @@ class ShapeSearch:
             other = self._sizes.at(shapes, dimension, max(even + 2 * rank + 1, 3))
             is_cheap = elements(other) <= max(2 * elements(self._given), _AWKWARD_ELEMENTS)
             shapes = other if is_cheap and self._geometry.resizer.accepts(other) else shapes
+        return self._drawn(shapes) if shapes != self._given else None
+
+    def _short(self) -> Case | None:
+        shapes = self._given
+        for dimension in self._geometry.dimensions:
+            other = self._sizes.at(shapes, dimension, _SHORTER_THAN_A_WARP)
+            is_shorter = elements(other) < elements(shapes)
+            shapes = other if is_shorter and self._geometry.resizer.accepts(other) else shapes
         return self._drawn(shapes) if shapes != self._given else None
 
     def longer(self) -> list[Case]:

@@ -382,3 +382,13 @@ def test_a_probe_keeps_the_allowance_that_the_given_inputs_earn():
 def test_the_manual_names_every_probe():
     page = (Path(__file__).parents[3] / "docs" / "probes.md").read_text("utf-8")
     assert [name for name in PROBES if f"`{name}`" not in page] == []
+
+
+def test_two_integer_factors_are_large_at_once():
+    def product(dtype):
+        return lambda a, b: (a.astype(dtype) @ b.astype(dtype)).astype(np.int32)
+
+    a = np.random.default_rng(0).integers(-2, 3, (8, 8), np.int8)
+    optest.check(product(np.int32), product(np.int64), a, a)
+    with pytest.raises(AssertionError, match="'integers': applied to input 0 and input 1"):
+        optest.check(product(np.int16), product(np.int64), a, a)

@@ -154,6 +154,35 @@ def a_causal_mask_starts_at_the_top_left(bug):
     return attend
 
 
+@fault("indices", normal(32), np.arange(32) % 4, 4)
+def a_single_bucket_takes_another_path(bug):
+    def totals(x, ids, count):
+        sums = np.zeros(count, x.dtype)
+        np.add.at(sums, ids, x)
+        return sums * (not bug or count > 1)
+
+    return totals
+
+
+@fault("indices", normal(6, 40), normal(6, 40, seed=1) > 0)
+def a_row_that_is_all_masked_is_not_zero(bug):
+    return lambda x, keep: np.where(keep | (bug & ~keep.any(-1, keepdims=True)), x, 0)
+
+
+@fault("shapes", normal(4, 64))
+def a_short_row_is_padded_with_zero(bug):
+    return lambda x: x.max(-1, initial=0 if bug and 3 < x.shape[-1] < 7 else -np.inf)
+
+
+@fault("shapes", normal(12, 10), np.arange(60).reshape(6, 10) * 5 % 12)
+def narrower_indices_give_the_pitch(bug):
+    def gather(x, at):
+        x = x.ravel()[: len(x) * at.shape[1]].reshape(len(x), -1) if bug else x
+        return x[at, np.arange(at.shape[1])]
+
+    return gather
+
+
 @fault("shapes", normal(4, 64))
 def softmax_pads_its_tail_with_zero(bug):
     def kernel(x):

@@ -133,7 +133,7 @@ def test_a_reference_that_would_take_too_long_is_not_called(monkeypatch):
         return 2 * x
 
     monkeypatch.setattr(shapes.time, "process_time", lambda: work[0])
-    assert max(shape[0] for (shape,) in calls_of(quadratic, A[0])) == 1025
+    assert max(shape[0] for (shape,) in calls_of(quadratic, A[0])) == 1409
 
 
 @pytest.mark.usefixtures("folder")
