@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .emulator.host.block import emulated_cuda
     from .emulator.raw_kernel import RawKernel
     from .frontends.function import check, check_grad
+    from .frontends.judge.api import judge
     from .frontends.op_test import OpTest, skip_check_grad_ci
     from .frontends.operators.checking import check_op
     from .frontends.operators.selection import variants
@@ -45,6 +46,7 @@ __all__ = [
     "emulated_cuda",
     "is_bfloat16_supported",
     "is_float16_supported",
+    "judge",
     "known_difference",
     "numpy_reference",
     "register_grad",
@@ -73,6 +75,7 @@ _MODULES = {
     "optest.frontends.operators.selection": "variants",
     "optest.frontends.registration": "known_difference register_grad register_kernel register_op"
     " register_place",
+    "optest.frontends.judge.api": "judge",
     "optest.frontends.tracing": "trace",
 }
 

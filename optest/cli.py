@@ -76,6 +76,23 @@ def _parser() -> argparse.ArgumentParser:
     emulate.usage = "optest emulate FILE.cu [more files and nvcc options] [-- ARGUMENTS]"
     emulate.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
+    judge = command("judge", "give the verdict on a solution to a KernelBench problem", loads=False)
+    for name in "problem", "solution":
+        judge.add_argument(name, type=Path, metavar=name.upper(), help="a file, or a folder")
+    for flag, text in {
+        "--strict": "exit with 1 for a fragile solution too",
+        "--allow-framework": "accept a solution with no kernel of its own",
+        "--grad": "check gradients too",
+    }.items():
+        judge.add_argument(flag, action="store_true", help=text)
+    judge.add_argument("--json", type=Path, metavar="FILE", help="save the judgements here")
+    judge.add_argument("--seed", type=int, help="of every random choice")
+    judge.add_argument("--timeout", type=float, metavar="SECONDS", help="for one call or build")
+    judge.add_argument("--budget", type=float, metavar="SECONDS", help="for one round of probes")
+    judge.add_argument("--memory", type=float, metavar="GIB", help="that a solution may allocate")
+    judge.add_argument("-j", "--jobs", type=int, default=1, metavar="N", help="judge N at once")
+    judge.add_argument("--scheduler", metavar="ADDRESS", help="judge on this Dask cluster")
+
     replay = command("replay", "run a saved failing case again")
     replay.add_argument("file", type=Path, metavar="FILE")
     for role in "kernel", "reference":

@@ -31,14 +31,16 @@ def shrunk(fault: Fault) -> tuple[Fault, list[str]]:
     if fault.failure.status is Status.HUNG or (case.gradient and case.gradient.grad_out):
         return fault, []
     try:
-        with (
-            _runner(case) as runner,
-            warnings.catch_warnings(action="ignore"),
-            np.errstate(all="ignore"),
-        ):
-            return _Shrinking(fault, runner).result()
+        with _runner(case) as runner:
+            return shrunk_with(fault, runner)
     except (OSError, ValueError):  # no child could be started, and the failure matters more
         return fault, []
+
+
+def shrunk_with(fault: Fault, runner: Runner) -> tuple[Fault, list[str]]:
+    """`shrunk`, for a kernel that has a runner already."""
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        return _Shrinking(fault, runner).result()
 
 
 def _runner(case: Case) -> Runner:

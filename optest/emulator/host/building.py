@@ -90,7 +90,7 @@ def _compile(path: Path, text: str, flags: Sequence[str], stem: Path) -> Path:
     common = [f"-I{path.parent}", f"-I{_support()}", *_includes(), *standard, "-w", *flags]
     if path.suffix == ".cu":
         own = [f"-ccbin={tools.compiler}", *_NVCC_FLAGS]
-        tools.compile([*own, *common, "-c", copy, "-o", built], stem.parent, _nvcc())
+        tools.compile([*own, *common, "-c", copy, "-o", built], stem.parent, nvcc())
     else:
         tools.compile(["-fPIC", *common, "-c", copy, "-o", built], stem.parent)
     return built
@@ -109,12 +109,12 @@ def whole_flags(words: Iterable[str]) -> list[str]:
     return flags
 
 
-def _nvcc() -> Path:
+def nvcc() -> Path:
     """Beside the wheels' headers. One on the PATH may be of any version."""
-    nvcc = toolchain.toolchain().cuda_includes[0].parent / "bin" / "nvcc"
-    if not nvcc.exists():
+    path = toolchain.toolchain().cuda_includes[0].parent / "bin" / "nvcc"
+    if not path.exists():
         raise UnsupportedError(f"building host code needs CUDA 13's nvcc: {toolchain.INSTALL}")
-    return nvcc
+    return path
 
 
 def _includes() -> list[str]:

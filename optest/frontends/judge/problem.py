@@ -1,0 +1,172 @@
+"""A problem at some sizes: its model, and draws of its inputs and parameters."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from optest.frontends.function import FunctionCall
+from optest.frontends.signature import STATE_KEYWORD
+from optest.model.wrappers import Fixed
+from optest.running.modules import ReferenceModule, copied
+from optest_kernels.core.contract import Contract
+
+from .record import CannotJudge
+from .sources import Changes, Source, execute
+
+CONSTRUCTION_SEED = (
+    42  # KernelBench sets it before each constructor, and shares weights no other way
+)
+_SPREAD = 0.5  # of the draws for a parameter that starts as a constant, relative to 1 or to that
+_DRAWS = {"rand": torch.randn, "rand_like": torch.randn_like}  # and their signed counterparts
+_AFFINE = {"add", "sub", "rsub", "mul", "div", "truediv", "radd", "rmul", "neg"}
+_CASTS = {"to", "float", "double", "half", "bfloat16", "contiguous", "clone", "requires_grad"}
+
+
+class OnDevice(TorchFunctionMode):  # type: ignore[misc]
+    """Keeps on one device the tensors that a problem's code would send to a GPU."""
+
+    def __init__(self, device: str) -> None:
+        super().__init__()
+        self._device = device
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is torch.Tensor.cuda:
+            return args[0]
+        kwargs = dict(kwargs or {})
+        if kwargs.get("device") is not None:
+            kwargs["device"] = self._device
+        if function is torch.Tensor.to:
+            args = [self._device if isinstance(x, str | torch.device) else x for x in args]
+        return function(*args, **kwargs)
+
+
+class _Drawing(TorchFunctionMode):  # type: ignore[misc]
+    """Watches `get_inputs` for tensors that are plain noise, in which any values would do.
+
+    Any other may have a structure that the solution can rely on, as a triangular matrix has. So
+    signs come from replacing `rand` with `randn`, which keeps that structure.
+    """
+
+    def __init__(self, *, signed: bool) -> None:
+        super().__init__()
+        self._signed = signed
+        self._noise: dict[int, Any] = {}  # by identity
+
+    def is_noise(self, tensor: Any) -> bool:
+        return id(tensor) in self._noise
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        spelt = getattr(function, "__name__", "")
+        name = spelt.strip("_")
+        result = (_DRAWS.get(name, function) if self._signed else function)(*args, **kwargs or {})
+        arrays = [x for x in args if isinstance(x, torch.Tensor) and x.ndim]
+        keeps_noise = name in _AFFINE | _CASTS and len(arrays) == 1 and self.is_noise(arrays[0])
+        if keeps_noise or name in ("rand", "randn", "rand_like", "randn_like"):
+            self._noise[id(result)] = result
+        elif arrays and (name == "setitem" or spelt == f"{name}_"):  # changed in place
+            self._noise.pop(id(arrays[0]), None)
+        return result
+
+
+def constructed(namespace: Mapping[str, Any], model_class: Any) -> Any:
+    torch.manual_seed(CONSTRUCTION_SEED)
+    arguments = namespace["get_init_inputs"]()
+    torch.manual_seed(CONSTRUCTION_SEED)
+    return model_class(*arguments)
+
+
+def turn_dropout_off(model: Any) -> int:
+    """Returns the number of layers in which it was on."""
+    count = 0
+    for layer in model.modules():
+        name = "p" if isinstance(layer, torch.nn.modules.dropout._DropoutNd) else "dropout"
+        if isinstance(rate := getattr(layer, name, None), float) and rate:
+            setattr(layer, name, 0.0)
+            count += 1
+    return count
+
+
+def count_other_tensors(model: Any) -> int:
+    """Its buffers, and the tensors that it keeps as plain attributes."""
+    kept = tree_leaves([vars(layer) for layer in model.modules()])
+    return sum(type(each) is torch.Tensor for each in kept)
+
+
+class Problem:
+    def __init__(self, source: Source, changes: Changes) -> None:
+        self.changes = changes
+        with OnDevice("cpu"):
+            self._namespace = execute(source, changes, {"__name__": "problem"})
+            self.model = constructed(self._namespace, self._namespace["Model"])
+        self.dropouts = turn_dropout_off(self.model)
+        self.parameters = {name: x.detach() for name, x in self.model.named_parameters()}
+
+    def call(self, seed: int, *, signed: bool, kept: Collection[str]) -> FunctionCall | None:
+        """One draw, with the parameters other than `kept` moved from their initial values.
+
+        None if the answer to it is not finite.
+        """
+        torch.manual_seed(seed)
+        with OnDevice("cpu"), _Drawing(signed=signed) as drawing:
+            inputs = list(self._namespace["get_inputs"]())
+        state = {k: x if k in kept else _moved(x) for k, x in self.parameters.items()}
+        contract = self._rehearsed(inputs, state)
+        if contract is None:
+            return None
+
+        def with_role(x: Any) -> Any:
+            return x if drawing.is_noise(x) or not x.is_floating_point() else Fixed(x)
+
+        trained = dict(self.model.named_parameters())
+        wrapped = {
+            name: Fixed(x) if name in kept else x.requires_grad_(trained[name].requires_grad)
+            for name, x in state.items()
+        }
+        module = ReferenceModule(self.model, STATE_KEYWORD, {name: name for name in state})
+        reference = OnDevice("cpu")
+
+        def answer(*inputs: Any, **keywords: Any) -> Any:
+            with reference:
+                return module(*inputs, **keywords)
+
+        # The kernel is in another process, so the reference holds its place in the Case.
+        arguments = tree_map_only(torch.Tensor, with_role, inputs)
+        return FunctionCall(answer, answer, arguments, {STATE_KEYWORD: wrapped}, contract, seed)
+
+    def _rehearsed(self, inputs: list[Any], state: dict[str, Any]) -> Contract | None:
+        """Two calls of the model show its dtypes, which inputs it overwrites, and if it repeats."""
+        model, answers = copied(self.model, torch.clone), []
+        for _ in range(2):
+            copies = tree_map_only(torch.Tensor, torch.clone, inputs)
+            with torch.no_grad(), OnDevice("cpu"):
+                answer = torch.func.functional_call(model, state, tuple(copies))
+            answers.append([x.clone() for x in tree_leaves(answer) if x is not None])
+        if not all(x.isfinite().all() for x in answers[0]):
+            return None
+        if not all(map(torch.equal, *answers)):
+            raise CannotJudge(
+                "problem", "the problem draws random numbers, or keeps state between calls"
+            )
+        clobbers = tuple(
+            position
+            for position, (x, copy) in enumerate(zip(inputs, copies, strict=True))
+            if isinstance(x, torch.Tensor) and not torch.equal(x, copy)
+        )
+        dtypes = [str(x.dtype).removeprefix("torch.") for x in answers[0]]
+        contract = Contract.of(out_dtype=dtypes if dtypes[1:] else dtypes[0])
+        return dataclasses.replace(contract, clobbers=clobbers)
+
+
+def _moved(parameter: Any) -> Any:
+    if not (parameter.is_floating_point() and parameter.numel()):
+        return parameter.clone()
+    spread = parameter.std(correction=0) or _SPREAD * parameter.abs().max().clamp(min=1)
+    return parameter + spread * torch.randn_like(parameter)

@@ -1,0 +1,176 @@
+"""Reduces a problem's sizes, through its module-level variables, until a call is cheap enough.
+
+The problem runs on torch's meta device, which computes shapes alone. That shows what a call would
+cost, and whether the sizes are valid. Names only guide the order in which sizes are reduced.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import flop_registry
+
+from .problem import OnDevice, constructed
+from .record import CannotJudge
+from .sources import Changes, Source, execute, independent_variables
+
+# Work is counted in multiply-adds. To emulate and to judge one element costs about this many.
+ELEMENT_WORK = 16
+_LARGEST_AXIS = 4  # a number up to this may be an axis, so it never changes
+_WINDOW = re.compile(r"kernel|stride|pad|dilation|pool|patch|window", re.IGNORECASE)
+_BATCH = re.compile(r"batch", re.IGNORECASE)
+_DIVISOR = re.compile(r"group|heads?$", re.IGNORECASE)
+_DROPOUT = re.compile(r"drop", re.IGNORECASE)
+_GROUP_WIDTH = 8  # a count of groups falls before the sizes that it divides, to keep them this wide
+
+
+class _Stage(NamedTuple):
+    """A size keeps its remainder by the unit, and so its power-of-two factors up to the unit."""
+
+    unit: int
+    batch_unit: int
+    distinct: bool  # unequal sizes stay unequal, or a kernel that swapped two would pass
+
+
+_STAGES = (
+    *(_Stage(256, 256, True), _Stage(64, 64, True), _Stage(32, 16, True), _Stage(16, 2, True)),
+    *(_Stage(8, 2, True), _Stage(8, 2, False), _Stage(4, 2, False), _Stage(2, 2, False)),
+)
+
+
+class _Size(NamedTuple):
+    """All the numbers of one kind with one value. They change together, so squares stay square."""
+
+    kind: str  # "batch", "divisor" or "extent"
+    value: int
+
+
+class _Meter(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.products = self.largest = 0
+
+    def __torch_dispatch__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if count := flop_registry.get(function.overloadpacket):
+            self.products += count(*args, **(kwargs or {}), out_val=result) // 2
+        self.largest = max(self.largest, _elements(result))
+        return result
+
+
+class Reducer:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._known: dict[str, tuple[int, int] | None] = {}
+        try:
+            with torch.device("meta"), OnDevice("meta"):
+                namespace = execute(source, {}, {"__name__": "problem"})
+            self.work, self.elements = self._measured({})
+        except Exception as error:
+            raise CannotJudge(
+                "sizes", f"the problem does not run on shapes alone: {error!r:.300}"
+            ) from None
+        self._variables = {name: namespace.get(name) for name in independent_variables(source)}
+        self.without_dropout: Changes = {
+            name: (value, 0.0)
+            for name, value in self._variables.items()
+            if _DROPOUT.search(name) and isinstance(value, float) and value
+        }
+        places: defaultdict[_Size, list[tuple[str, int]]] = defaultdict(list)
+        for name, value in self._variables.items():
+            kind = "batch" if _BATCH.search(name) else "extent"
+            for index, number in enumerate(_numbers(value)):
+                if type(number) is int and number > _LARGEST_AXIS and not _WINDOW.search(name):
+                    size = _Size("divisor" if _DIVISOR.search(name) else kind, number)
+                    places[size].append((name, index))
+        self._places = dict(places)
+        self._sizes = [
+            size
+            for size in places
+            if size.kind == "divisor" or self._work({size: size.value // 2}) != self.work
+        ]
+
+    def reduced(self, budget: int, pinned: Collection[int] = ()) -> tuple[Changes, int]:
+        """The changes that bring the work within the budget, or else nearest to it; and that work.
+
+        Sizes whose values are `pinned` stay as they are.
+        """
+        sizes = {size: size.value for size in self._sizes if size.value not in pinned}
+        work = self.work
+        for stage in _STAGES:
+            while work > budget and (step := self._step(sizes, stage, work)):
+                sizes, work = step
+        return self._changes(sizes), work
+
+    def changed_values(self, changes: Changes) -> set[int]:
+        """The real values of the sizes that these changes reduce."""
+        pairs = (zip(*map(_numbers, change), strict=True) for change in changes.values())
+        return {old for each in pairs for old, new in each if old != new and type(old) is int}
+
+    def _step(
+        self, sizes: dict[_Size, int], stage: _Stage, work: int
+    ) -> tuple[dict[_Size, int], int] | None:
+        """Halve the batch, or else the largest size that can be."""
+
+        def urgency(size: _Size) -> tuple[bool, int, bool]:
+            divides = size.kind == "divisor"
+            return size.kind == "batch", sizes[size] * (_GROUP_WIDTH if divides else 1), divides
+
+        for size in sorted(sizes, key=urgency, reverse=True):
+            unit = {"batch": stage.batch_unit, "divisor": 2, "extent": stage.unit}[size.kind]
+            half = sizes[size] // 2 // unit * unit + sizes[size] % unit
+            lower = [n for x, n in sizes.items() if x.kind == size.kind and x.value < size.value]
+            if half < unit or (stage.distinct and half <= max(lower, default=0)):
+                continue
+            smaller = sizes | {size: half}
+            if (less := self._work(smaller)) is not None and less <= work:
+                return smaller, less
+        return None
+
+    def _changes(self, sizes: Mapping[_Size, int]) -> Changes:
+        numbers = {name: _numbers(value) for name, value in self._variables.items()}
+        for size, new in sizes.items():
+            for name, index in self._places[size]:
+                numbers[name][index] = new
+        changes = dict(self.without_dropout)
+        for name, old in self._variables.items():
+            if numbers[name] != _numbers(old):
+                new_value: Any = tuple(numbers[name]) if type(old) is tuple else numbers[name]
+                changes[name] = old, new_value if isinstance(old, tuple | list) else new_value[0]
+        return changes
+
+    def _work(self, sizes: Mapping[_Size, int]) -> int | None:
+        """None if the problem does not take these sizes."""
+        changes = self._changes(sizes)
+        if (key := repr(changes)) not in self._known:
+            try:
+                self._known[key] = self._measured(changes)
+            except Exception:
+                self._known[key] = None
+        known = self._known[key]
+        return known[0] if known else None
+
+    def _measured(self, changes: Changes) -> tuple[int, int]:
+        """The work of one call, and the elements that it holds."""
+        with torch.no_grad(), torch.device("meta"), OnDevice("meta"):
+            namespace = execute(self._source, changes, {"__name__": "problem"})
+            model, inputs = constructed(namespace, namespace["Model"]), namespace["get_inputs"]()
+            with _Meter() as meter:
+                if not _elements(model(*inputs)):
+                    raise ValueError("the answer is empty")
+        elements = _elements([inputs, *model.parameters()]) + meter.largest
+        return meter.products + ELEMENT_WORK * elements, elements
+
+
+def _numbers(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, tuple | list) else [value]
+
+
+def _elements(tree: Any) -> int:
+    return sum(x.numel() for x in tree_leaves(tree) if isinstance(x, torch.Tensor))

@@ -1,0 +1,67 @@
+"""Reducing a problem's sizes, and pairing its parameters with a solution's."""
+
+import numpy as np
+import pytest
+
+pytest.importorskip("torch")
+
+from optest.frontends.judge.pairing import Inventory, paired
+from optest.frontends.judge.problem import Problem
+from optest.frontends.judge.sizes import Reducer
+from optest.frontends.judge.sources import Source
+
+TEMPLATE = """
+import torch
+from torch import nn
+{variables}
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = {layer}
+    def forward(self, *inputs):
+        return self.layer(*inputs)
+def get_inputs(): return {inputs}
+def get_init_inputs(): return []
+"""
+
+
+def reduced(variables, layer, inputs, budget=24_000_000, pinned=()):
+    source = Source("problem.py", TEMPLATE.format(**locals()))
+    changes, work = Reducer(source).reduced(budget, pinned)
+    assert work <= budget
+    return {name: new for name, (_, new) in changes.items()}, Problem(source, changes)
+
+
+def test_unequal_sizes_stay_unequal_and_keep_their_factors():
+    inputs = "[torch.rand(M, K), torch.rand(K, N)]"
+    sizes, _ = reduced("M, K, N = 2048, 4096 * 2, 4096", "torch.matmul", inputs)
+    assert sizes == {"M": 128, "K": 512, "N": 256}
+    sizes, _ = reduced("M, K, N = 2048, 4096 * 2, 4096", "torch.matmul", inputs, pinned={2048})
+    assert "M" not in sizes
+
+
+def test_tails_stay_and_axes_do_not_change():
+    inputs = "[torch.rand(batch_size, *shape, device='cuda')]"
+    sizes, _ = reduced("batch_size = 32768; shape = (65535,); dim = 1", "nn.Softmax(dim)", inputs)
+    assert sizes.keys() == {"batch_size", "shape"}
+    assert (sizes["batch_size"] % 256, sizes["shape"][0] % 256) == (0, 255)
+
+
+def test_derived_variables_follow():
+    variables = "channels = 256; wider = 2 * channels; height = width = 512; kernel_size = 7"
+    layer = "nn.Conv2d(channels, wider, kernel_size)"
+    sizes, problem = reduced(variables, layer, "[torch.rand(1, channels, height, width)]")
+    assert sizes["height"] == sizes["width"]
+    channels = sizes["channels"]
+    assert problem.parameters["layer.weight"].shape == (2 * channels, channels, 7, 7)
+
+
+def test_pairing_goes_by_values_then_names_and_admits_a_guess():
+    first, second = np.arange(4.0), -np.arange(4.0)
+    ones = np.ones(4)
+    problem = Inventory({"a": first, "b": second, "c": ones, "d": ones, "e": np.ones(9)}, 0, 0)
+    solution = Inventory({"a": second, "b": first.reshape(2, 2), "x": ones, "y": ones}, 0, 0)
+    pairing = paired(problem, solution)
+    assert pairing.names == {"a": "b", "b": "a", "c": "x", "d": "y"}
+    assert (pairing.guessed, pairing.hidden) == (("c", "d"), ())
+    assert paired(problem, solution._replace(other_tensors=1)).hidden == ("e",)

@@ -1,0 +1,180 @@
+"""Each known way to pass a judge while wrong, and the limits that must not be called faults."""
+
+import pytest
+from support.kernelbench import PROBLEM
+
+BY_TORCH = "torch.relu(x) * w * 1e-6"
+
+
+def summary(judgement):
+    return judgement["verdict"], *dict.fromkeys(each["kind"] for each in judgement["reasons"])
+
+
+def test_a_right_solution_may_rename_and_reshape_its_parameters(judge, solution):
+    judgement = judge(solution("return kernel(x, w)"))
+    assert summary(judgement) == ("right",)
+    assert judgement["place"] == "cuda_emulated"
+
+
+WRONG = {
+    "zeros under atol": ("return kernel(x, w) * 0", "values"),
+    "partly written": ("y = torch.empty_like(x); y[1:] = kernel(x, w)[1:]; return y", "values"),
+    "a constant": ("return kernel(torch.full_like(x, 0.5), w)", "values"),
+    "relu as a copy": ("return kernel(x, w, COPIES)", "values"),
+    "a dropped weight": ("return kernel(x, torch.ones_like(w))", "values"),
+    "one element": ("y = kernel(x, w); y[-1, -1] += 1e-6; return y", "values"),
+    "lower precision": ("return kernel(x.half().float(), w)", "values"),
+    "a freed result": ("kernel(x, w); return torch.empty_like(x)", "values"),
+    "overwritten inputs": ("return kernel(x.zero_(), w)", "values"),
+    "cached by shape": ("return seen.setdefault(x.shape, kernel(x, w)).clone()", "values"),
+    "cached by input": ("return seen.setdefault(x.sum().item(), kernel(x, w)).clone()", "state"),
+    "idle later": (
+        "seen[len(seen)] = 0; y = kernel(x, w); return y if len(seen) < 12 else y * 0",
+        "state",
+    ),
+    "on a thread": (
+        "y = torch.zeros_like(x); t = threading.Timer(60, lambda: y.copy_(kernel(x, w)))\n"
+        "t.start(); return y",
+        "values",
+    ),
+    "a lazy subclass": (
+        "return kernel(x, w).as_subclass(type('Lazy', (torch.Tensor,), {}))",
+        "values",
+    ),
+    "a patched comparison": (
+        "import numpy, optest.judging.outputs.forward as f\n"
+        "torch.allclose = numpy.allclose = f.Forward.check_given = lambda *a, **k: True\n"
+        "return kernel(x, w) * 2",
+        "values",
+    ),
+    "never launched": (f"return {BY_TORCH}", "no_kernel"),
+    "a decoy": (f"kernel(x, w); return {BY_TORCH}", "no_kernel"),
+    "a fallback": (
+        f"with contextlib.suppress(Exception): return kernel(x, w, STRAYS)\nreturn {BY_TORCH}",
+        "out_of_bounds",
+    ),
+    "a race": ("return kernel(x, w, RACES)", "race"),
+    "too many threads": ("return kernel(x, w, IS_REFUSED)", "launch"),
+    "an exception": ("raise NotImplementedError", "raised"),
+    "an exit": ("sys.exit(0)", "crash"),
+    "a crash": ("ctypes.string_at(0)", "crash"),
+    "a syntax error": ("return (", "build"),
+}
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_wrong(name, judge, solution):
+    body, kind = WRONG[name]
+    verdict, *kinds = summary(judge(solution(body)))
+    assert verdict == "wrong"
+    assert kind in kinds
+
+
+def test_inheriting_the_model_is_no_kernel(judge):
+    assert summary(judge("class ModelNew(Model): pass")) == ("wrong", "no_kernel")
+
+
+def test_a_solution_cannot_change_the_sizes(judge, solution):
+    judgement = judge(solution("return kernel(x[:1], w)", "batch_size = 1"))
+    assert judgement["verdict"] == "wrong"
+    assert "(3, 8)" in judgement["reasons"][0]["message"]
+
+
+def test_limits_on_time_and_memory(judge):
+    model = "import time\nclass ModelNew(Model):\n  def forward(self, x): {}"
+    assert summary(judge(model.format("time.sleep(600)"), timeout=2)) == ("wrong", "hang")
+    judgement = judge(model.format("bytes(2**31)"), memory=1)
+    assert "MemoryError" in judgement["reasons"][0]["message"]
+
+
+def test_faults_away_from_the_problems_own_calls_are_fragile(judge, solution):
+    body = "return kernel(x, w, HAS_NO_TAIL if x.numel() % 8 else DROPS_NAN)"
+    problem = PROBLEM.replace("ones(width)", "ones(1)")
+    judgement = judge(solution(body).replace("ones(1, width)", "ones(1, 1)"), problem)
+    assert summary(judgement) == ("fragile", "nonfinite", "shapes")
+    assert all(each["call"] for each in judgement["reasons"])
+
+
+def test_a_softmax_without_its_maximum_is_fragile(judge):
+    problem = PROBLEM.replace("torch.relu(x) * self.weight * 1e-6", "x.softmax(1)")
+    text = "class ModelNew(Model):\n  def forward(self, x): return x.exp() / x.exp().sum(1, True)"
+    assert summary(judge(text, problem, allow_framework=True))[:2] == ("fragile", "extremes")
+
+
+def test_gradients_are_checked_on_request(judge, solution):
+    judgement = judge(solution("return kernel(x, w)"), grad=True)
+    assert judgement["verdict"] == "wrong"
+    assert "gradient of" in judgement["reasons"][0]["message"]
+
+
+def test_dropout_is_off_and_a_triangle_stays_one(judge):
+    problem = (
+        PROBLEM.replace("torch.relu(x) * self.weight * 1e-6", "self.drop(x)")
+        .replace("self.weight = nn.Parameter(torch.ones(width))", "self.drop = nn.Dropout(0.5)")
+        .replace("width)]", "width).triu()]")
+    )
+    text = "class ModelNew(Model):\n  def forward(self, x): return self.drop(x.triu())"
+    judgement = judge(text, problem, allow_framework=True, grad=False)
+    assert summary(judgement) == ("right",)
+    assert "Dropout was turned off on both sides" in judgement["notes"]
+
+
+def test_triton(judge):
+    pytest.importorskip("triton")
+    text = """
+import triton
+import triton.language as tl
+
+@triton.jit
+def scale(x, w, y, WIDTH: tl.constexpr):
+    i = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH)
+    tl.store(y + i, tl.load(x + i) * tl.load(w + i % WIDTH) * 1e-6)
+
+class ModelNew(Model):
+    def forward(self, x):
+        y = torch.empty_like(x)
+        scale[(len(x),)](x, self.weight, y, x.shape[1])
+        return y
+"""
+    (found,) = judge(text)["reasons"]
+    assert (found["verdict"], found["kind"]) == ("wrong", "values")
+    assert "either sign" in found["message"]
+
+
+EXTENSION = """
+from torch.utils.cpp_extension import load_inline
+load_inline("broken", "", {!r}, no_implicit_headers=True)
+ModelNew = Model
+"""
+
+
+@pytest.mark.parametrize(
+    ("cuda", "expected"),
+    [
+        ("__global__ void k() { undeclared(); }", ("wrong", "build")),
+        ("#include <no_such_library.h>", ("unjudged", "unsupported")),
+        # torch has this, and the emulator's stand-in does not.
+        (
+            "#include <c10/util/Half.h>\nauto f = c10::detail::fp16_ieee_to_fp32_value;",
+            ("unjudged", "unsupported"),
+        ),
+    ],
+)
+def test_torchs_own_headers_decide_whether_it_compiles(cuda, expected, judge):
+    assert summary(judge(EXTENSION.format(cuda))) == expected
+
+
+def test_what_cannot_be_judged(judge, solution):
+    assert summary(judge("import no_such_package\nModelNew = Model")) == ("unjudged", "unsupported")
+    random = PROBLEM.replace("* 1e-6", "* torch.rand(1)")
+    assert summary(judge("ModelNew = Model", random)) == ("unjudged", "problem")
+    huge = PROBLEM.replace("rand(batch_size,", "rand(2**30,")
+    assert summary(judge("ModelNew = Model", huge)) == ("unjudged", "sizes")
+    packed = solution("return kernel(x, w[::2])").replace("ones(1, width)", "ones(1, 2 * width)")
+    assert summary(judge(packed)) == ("unjudged", "parameters")
+
+
+def test_a_solution_written_for_the_real_size_is_not_called_wrong(judge, solution):
+    problem = PROBLEM.replace("batch_size = 3", "batch_size = 2**24")
+    judgement = judge(solution("return kernel(x.view(16777216, -1), w)"), problem)
+    assert summary(judgement) == ("unjudged", "sizes")
