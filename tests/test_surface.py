@@ -1,5 +1,7 @@
 """The public names are a promise, and every shipped operator comes whole."""
 
+import builtins
+
 import pytest
 
 import optest
@@ -15,9 +17,13 @@ def test_every_public_name_resolves_and_is_documented(package):
     assert not hasattr(package, "no_such_name")
 
 
+def test_a_star_import_hides_no_built_in():
+    assert set(ok.__all__).isdisjoint(vars(builtins))
+
+
 @pytest.mark.parametrize("op", SHIPPED, ids=lambda op: op.name)
 def test_an_operator_has_its_function_reference_cases_and_benchmark(op):
-    assert op.name in ok.__all__
+    assert getattr(ok, op.name).op is op
     assert (f"{op.name}_grad" in ok.__all__) == bool(registry.variants(op, backward=True))
     assert op.reference is not None
     assert any(case.probed for case in op.cases)

@@ -2,11 +2,12 @@
 
 import argparse
 
-from . import cost
+from . import cost, reported, reported_later
 from .judges import JUDGES
 from .scores import Scores
 
-PARTS = ("corpus", "held-out", "reported", "real", "mutants", "cost")
+REPORTED = {"reported": reported.PAIRS, "reported-later": reported_later.PAIRS}
+PARTS = ("corpus", "held-out", *REPORTED, "real", "mutants", "cost")
 
 
 def main() -> None:
@@ -29,8 +30,9 @@ def main() -> None:
             scores.add_corpus(seed)
         if "held-out" in options.parts:
             scores.add_held_out(seed)
-        if "reported" in options.parts:
-            scores.add_reported(seed)
+        for part, reports in REPORTED.items():
+            if part in options.parts:
+                scores.add_reported(part, reports, seed)
         if {"real", "mutants"} & set(options.parts):
             scores.add_real(seed, mutate="mutants" in options.parts, vary=options.vary)
     if scores.total:

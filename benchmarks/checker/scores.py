@@ -49,16 +49,16 @@ class Scores:
 
                     self._add("held out", pair.name, make, bug, seed)
 
-    def add_reported(self, seed: int) -> None:
+    def add_reported(self, row: str, reports: Sequence[reported.Report], seed: int) -> None:
         """With `vary=True`, on the inputs of an ordinary test."""
-        for report in reported.PAIRS:
+        for report in reports:
             if re.search(self.pattern, report.name):
                 for bug, kernel in (True, report.kernel), (False, report.twin):
                     call = kernel, report.reference, report.inputs(seed), report.backward
                     trial = Trial(
                         report.name, *call, {**report.contract, "vary": True}, report.twin
                     )
-                    self._add("reported", report.name, lambda trial=trial: trial, bug, seed)
+                    self._add(row, report.name, lambda trial=trial: trial, bug, seed)
 
     def add_real(self, seed: int, *, mutate: bool, vary: bool) -> None:
         from . import real  # imports torch and Paddle

@@ -24,7 +24,8 @@ if TYPE_CHECKING:  # operators are found at run time, where editors and type che
 else:
     _operators = _ops.public_names()
     globals().update(_operators)
-    __all__ = ["UnsupportedError", *sorted(_operators)]
+    # `sum` is public too, but `import *` must not hide the built-in from a user's program.
+    __all__ = ["UnsupportedError", *sorted(_operators.keys() - {"sum"})]
 
 
 def _register() -> None:

@@ -22,6 +22,8 @@ from optest_kernels.peers import onnx_call
 _NAN = "probe 'nan'"
 _FAR_FROM_ZERO = "probe '(enlarged|hundreds|large|very_negative|offset)"
 _NEAR_ZERO = "probe '(small|tiny)'"
+_LONG_BATCH = r"probe 'shapes': input 0 \((321|1409|4097|65601),"
+_BATCH = 16384
 _TINY = -1e-9
 _GROSS = 0.1  # relative error that no rounding explains
 
@@ -68,6 +70,17 @@ def _logsumexp_slope(dtype: str) -> Any:
     return torch.autograd.grad(x.logsumexp(0), x)[0][0]
 
 
+def _sum_over_batch(function: Callable[[Any, Any], Any], shape: tuple[int, ...], dtype: str) -> Any:
+    """The gradient of a parameter to which each of many ones adds one."""
+    parameter = _torch(np.ones(shape), dtype)
+    function(_torch(np.ones((_BATCH, 1, 1, 1)), dtype), parameter).sum().backward()
+    return parameter.grad.sum()
+
+
+def _with_bias(x: Any, bias: Any) -> Any:
+    return tf.layer_norm(x, (1,), torch.ones_like(bias), bias)
+
+
 # fmt: off
 DEFECTS = (
     Defect("paddle/relu/.*/forward", _NAN, "relu(NaN)", math.nan,
@@ -97,6 +110,12 @@ DEFECTS = (
            .detach()),
     Defect("torch/logsumexp/b?float16/backward", _FAR_FROM_ZERO,
            "the slope of logsumexp([-4096, -4096])", 0.5, _logsumexp_slope),
+    Defect("torch/layer_norm/b?float16/backward", _LONG_BATCH,
+           f"layer_norm's bias gradient over {_BATCH} rows", _BATCH,
+           functools.partial(_sum_over_batch, _with_bias, (1,))),
+    Defect("torch/conv2d/float16/backward", _LONG_BATCH,
+           f"conv2d's weight gradient over {_BATCH} images", _BATCH,
+           functools.partial(_sum_over_batch, tf.conv2d, (1, 1, 1, 1))),
 )
 # fmt: on
 

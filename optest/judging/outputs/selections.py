@@ -88,7 +88,12 @@ def _picked(reference: Sensitivity, indices: NDArray) -> Iterator[NDArray]:
     """The elements that rows of `indices` name, under each reading that the shapes allow."""
     for x, axis in _sources(reference):
         if indices.min() >= 0 and indices.max() < x.shape[axis]:
-            place = np.unravel_index(np.asarray(reference.chosen), reference.shape or 1)
+            chosen = np.asarray(reference.chosen)
+            # Flat, since NumPy 2.4 unravels a long column wrongly.
+            place = [
+                at.reshape(chosen.shape)
+                for at in np.unravel_index(chosen.ravel(), reference.shape or 1)
+            ]
             after = axis + (len(reference.shape) == x.ndim or x.ndim == 1)
             yield widen(x[(*place[:axis], indices, *place[after:])])
 

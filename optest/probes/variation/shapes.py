@@ -138,7 +138,9 @@ class ShapeSearch:
         if shapes in self._seen or elements(shapes) > _MOST_ELEMENTS:
             return False
         self._seen.append(shapes)
-        case = self._drawn(shapes, same_sign)
+        # Backward, only grad_out gets one sign. Inputs of one sign make a gradient cancel, and
+        # then magnify the rounding of whatever a right kernel saved in 16 bits.
+        case = self._drawn(shapes, same_sign and self._case.gradient is None)
         if case is None and same_sign:  # sums of one sign may not fit the dtype
             case, same_sign = self._drawn(shapes), False
         if case is None:
