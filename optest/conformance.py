@@ -36,19 +36,19 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def test_output(op: Op, case: Case, variant: Variant) -> None:
-    trial = _trial(op, case, variant, backward=False)
+    op_call = _op_call(op, case, variant, backward=False)
     if case.expect is not None:
-        checking.check_known_answers(trial, case.expect, backward=False)
+        checking.check_known_answers(op_call, case.expect, backward=False)
     else:
-        checking.check_outputs(trial, seed=rerun.seed(), probed=case.probed)
+        checking.check_outputs(op_call, seed=rerun.seed(), probed=case.probed)
 
 
 def test_grad(op: Op, case: Case, variant: Variant) -> None:
-    trial = _trial(op, case, variant, backward=True)
+    op_call = _op_call(op, case, variant, backward=True)
     if case.expect_grads is not None:
-        checking.check_known_answers(trial, case.expect_grads, backward=True)
+        checking.check_known_answers(op_call, case.expect_grads, backward=True)
     else:
-        checking.check_gradients(trial, seed=rerun.seed(), probed=case.probed)
+        checking.check_gradients(op_call, seed=rerun.seed(), probed=case.probed)
 
 
 def cases_of(op: Op) -> tuple[Case, ...]:
@@ -91,15 +91,15 @@ def _has_gradient(case: Case, out_dtypes: list[str]) -> bool:
     return judged and all("float" in name for name in out_dtypes)
 
 
-def _trial(op: Op, case: Case, variant: Variant, *, backward: bool) -> OperatorCall:
+def _op_call(op: Op, case: Case, variant: Variant, *, backward: bool) -> OperatorCall:
     """The case's inputs, brought within the contract that the kernel declares."""
     rng = np.random.default_rng(rerun.seed())
     with np.errstate(all="ignore"):  # cases overflow, and cast NaN, on purpose
-        trial = OperatorCall.of(op, variant, case.make_inputs(rng, variant.dtype), case.attrs)
-    contract = trial.kernel(backward=backward).contract
+        op_call = OperatorCall.of(op, variant, case.make_inputs(rng, variant.dtype), case.attrs)
+    contract = op_call.kernel(backward=backward).contract
     has_answer = (case.expect_grads if backward else case.expect) is not None
     arrays = []
-    for position, x in zip(trial.present, trial.arrays, strict=True):
+    for position, x in zip(op_call.present, op_call.arrays, strict=True):
         domain = contract.domain_of(position) if is_floating(x.dtype) else None
         if contract.nan == "unspecified" and is_floating(x.dtype) and not np.isfinite(x).all():
             raise Skipped("the case has NaN or infinity, and the kernel declares nan='unspecified'")
@@ -108,10 +108,10 @@ def _trial(op: Op, case: Case, variant: Variant, *, backward: bool) -> OperatorC
                 raise Skipped(f"the case lies outside the declared domain {domain}")
             x = _within(x, domain, rng)
         arrays.append(x)
-    trial = trial.with_arrays(arrays)
+    op_call = op_call.with_arrays(arrays)
     if not op.cases:
-        _require_suitable(trial)
-    return trial
+        _require_suitable(op_call)
+    return op_call
 
 
 def _within(x: Array, domain: Interval, rng: np.random.Generator) -> Array:
@@ -124,12 +124,12 @@ def _within(x: Array, domain: Interval, rng: np.random.Generator) -> Array:
     return np.where((low <= x) & (x <= high), x, fresh)
 
 
-def _require_suitable(trial: OperatorCall) -> None:
+def _require_suitable(op_call: OperatorCall) -> None:
     try:
         with np.errstate(all="raise", under="ignore"):
-            trial.reference(*(x.astype(np.float64) for x in trial.arrays))
+            op_call.reference(*(x.astype(np.float64) for x in op_call.arrays))
     except Exception as error:
         raise Skipped(
-            f"{trial.op.name} ships no cases, and its reference refuses normal inputs of shape"
+            f"{op_call.op.name} ships no cases, and its reference refuses normal inputs of shape"
             f" {_GENERIC_SHAPE} ({error!r}); test it with OpTest or check_op"
         ) from None

@@ -81,19 +81,19 @@ def measure(job: Job) -> list[Row]:
     workload, rng = job.workload, np.random.default_rng(0)
     place = registry.place(job.variants[0].place)
     given = workload.case.make_inputs(rng, job.variants[0].dtype)
-    trials = [
+    op_calls = [
         OperatorCall.of(job.op, variant, given, workload.case.attrs) for variant in job.variants
     ]
-    trials = [trial for trial in trials if _passes(trial, workload.backward)]
-    if not trials:
+    op_calls = [op_call for op_call in op_calls if _passes(op_call, workload.backward)]
+    if not op_calls:
         return []
-    call = trials[0].call
-    inputs = [None if x is None else place.to_device(x) for x in trials[0].inputs]
+    call = op_calls[0].call
+    inputs = [None if x is None else place.to_device(x) for x in op_calls[0].inputs]
     seeds: list[Array] = []
     if workload.backward and call.plan:
         specs = [call.plan.outputs[position] for position in job.op.differentiable_outputs]
         seeds = [place.to_device(draw(rng, *spec)) for spec in specs]
-    ours = {t.variant.name: _our_call(t, inputs, seeds, workload.reuse_out) for t in trials}
+    ours = {t.variant.name: _our_call(t, inputs, seeds, workload.reuse_out) for t in op_calls}
     results = next(iter(ours.values()))()
     rivals, disagreeing = _peer_calls(workload, place, [*seeds, *inputs], call.attrs, results)
     moved = sum(x.nbytes for x in (*seeds, *inputs, *results) if x is not None)
@@ -102,29 +102,29 @@ def measure(job: Job) -> list[Row]:
     peer_seconds = {name: seconds[name] for name in rivals}
     return [
         Row(job, t.variant, seconds[t.variant.name], seconds[_COPY], peer_seconds, disagreeing)
-        for t in trials
+        for t in op_calls
     ]
 
 
-def _passes(trial: OperatorCall, backward: bool) -> bool:
+def _passes(op_call: OperatorCall, backward: bool) -> bool:
     """False where the variant refuses the case; a wrong result raises."""
     check = checking.check_gradients if backward else checking.check_outputs
     try:
-        check(trial, seed=0, probed=False)
+        check(op_call, seed=0, probed=False)
     except Skipped:
         return False
     return True
 
 
 def _our_call(
-    trial: OperatorCall, inputs: Sequence[Array], seeds: Sequence[Array], reuse_out: bool
+    op_call: OperatorCall, inputs: Sequence[Array], seeds: Sequence[Array], reuse_out: bool
 ) -> Callable[[], tuple[Array, ...]]:
     """The public function's whole path, validation included."""
-    place, library, _ = trial.variant
+    place, library, _ = op_call.variant
     grad_out = bare(tuple(seeds)) if seeds else dispatch.FORWARD
-    attrs = {name: getattr(value, "name", value) for name, value in trial.attrs.items()}
+    attrs = {name: getattr(value, "name", value) for name, value in op_call.attrs.items()}
     call = functools.partial(
-        dispatch.run, trial.op, inputs, attrs, grad_out, place=place, library=library
+        dispatch.run, op_call.op, inputs, attrs, grad_out, place=place, library=library
     )
     return functools.partial(call, out=bare(call())) if reuse_out else call
 

@@ -43,9 +43,9 @@ class OpTest(VariantCase):
         `atol` and `rtol` replace the derived bound, and the report lists them as hand-set.
         `vary`, `shapes`, `sizes`, `isolate`, `timeout` and `budget` are as in `optest.check`.
         """
-        trial = self._trial()
+        op_call = self._op_call()
         checking.check_outputs(
-            trial,
+            op_call,
             seed=rerun.seed(),
             expected=self._expected_outputs(),
             unchecked=as_names(no_check_set),
@@ -71,15 +71,15 @@ class OpTest(VariantCase):
         `user_defined_grads` must agree as well. They belong to `user_defined_grad_outputs`, or
         without those to the mean of the outputs.
         """
-        trial = self._trial()
+        op_call = self._op_call()
         if self._no_grad_reason is not None:
             raise Skipped(f"gradient check waived: {self._no_grad_reason}")
         slots, excluded = as_names(inputs_to_check), as_names(no_grad_set)
-        trial.op.slot_positions("input", excluded)
+        op_call.op.slot_positions("input", excluded)
         if both := sorted(set(slots) & set(excluded)):
             raise ValueError(f"{', '.join(both)} is in both inputs_to_check and no_grad_set")
         checking.check_gradients(
-            trial,
+            op_call,
             slots,
             as_names(output_names),
             seed=rerun.seed(),
@@ -91,7 +91,7 @@ class OpTest(VariantCase):
 
     def check_output_customized(self, checker: Callable[[list[Array]], object]) -> None:
         """Hand the outputs, as a list of NumPy arrays, to a function that asserts on them."""
-        stated.check_with(self._trial(), checker)
+        stated.check_with(self._op_call(), checker)
 
     def check_output_with_place(self, place: Place | str, *args: Any, **kwargs: Any) -> None:
         """`check_output` on the variants of one place; on the others it does nothing."""
@@ -103,7 +103,7 @@ class OpTest(VariantCase):
         if self._runs_on(place):
             self.check_grad(*args, **kwargs)
 
-    def _trial(self) -> OperatorCall:
+    def _op_call(self) -> OperatorCall:
         variant = self._current_variant()
         if self.inputs is None:
             raise ValueError(f"{type(self).__name__} must set self.inputs before a check")

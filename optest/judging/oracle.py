@@ -8,6 +8,7 @@ import numpy as np
 
 from optest.model.case import Case
 from optest.model.rounding import NDArray, widen
+from optest.model.trees import as_tuple
 from optest_kernels.core.dtypes import ALL_DTYPES, FLOAT64
 
 from .statistics import finite_or_zero, quantile
@@ -19,10 +20,6 @@ _WITHIN_FLOAT32, _BEYOND_FLOAT32 = 2.0**-16, 2.0**-30  # relative changes
 _REORDERED = 2.0**-12  # relative: more than another order of summation changes, even in float32
 # A random mask over a few elements may come out the same twice, so those are tried more often.
 _FEW_ELEMENTS, _REPEATS_OF_FEW = 256, 8
-
-
-def as_tuple(results: Any) -> tuple[Any, ...]:
-    return tuple(results) if isinstance(results, tuple | list) else (results,)
 
 
 def replaced(items: Sequence[Item], position: int, item: Item) -> tuple[Item, ...]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from optest.model.case import Case
 from optest.model.rounding import NDArray, format_of, value_range
+from optest.model.trees import as_tuple
 from optest.model.verdict import CheckFailure, KernelRaised
 from optest.running.buffers import DENSE, Buffer, Layout, layout_with
 from optest.running.calling import OnlyTopLevelGradients
@@ -22,7 +23,7 @@ from optest_kernels.core.errors import UnsupportedError
 
 from .mantissa import MantissaTally
 from .operands import Operand
-from .oracle import Arrays, Oracle, as_tuple, is_wide
+from .oracle import Arrays, Oracle, is_wide
 from .wording import index_of
 
 HEADROOM = 0.95  # of a dtype's range: an answer nearer the edge may overflow by rounding alone

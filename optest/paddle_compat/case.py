@@ -45,14 +45,14 @@ class OpTest(case.OpTest):
         **modes: Any,
     ) -> None:
         _require_known(modes)
-        trial, given = self._trial(), self._given_outputs(no_check_set)
+        op_call, given = self._op_call(), self._given_outputs(no_check_set)
         limits: tuple[float | None, float | None] = None, None
         if atol or rtol:
-            floor = _tolerance_floor(trial)
+            floor = _tolerance_floor(op_call)
             limits = max(atol or 0, floor), max(rtol or 0, floor, expected.DEFAULT_TOLERANCE)
         case.OpTest.check_output(self, *limits, no_check_set)
-        if given and trial.op.reference:
-            expected.require_agreement(trial, given, atol, rtol)
+        if given and op_call.op.reference:
+            expected.require_agreement(op_call, given, atol, rtol)
 
     def check_grad(
         self,
@@ -69,7 +69,7 @@ class OpTest(case.OpTest):
         **modes: Any,
     ) -> None:
         _require_known(modes)
-        trial, call = self._trial(), self._restated()
+        op_call, call = self._op_call(), self._restated()
         check = functools.partial(
             case.OpTest.check_grad,
             self,
@@ -79,11 +79,11 @@ class OpTest(case.OpTest):
             user_defined_grad_outputs=self._arrays(user_defined_grad_outputs),
         )
         if max_relative_error is not None:
-            max_relative_error = max(max_relative_error, _tolerance_floor(trial))
-        if user_defined_grads is None or trial.op.reference:
+            max_relative_error = max(max_relative_error, _tolerance_floor(op_call))
+        if user_defined_grads is None or op_call.op.reference:
             check(max_relative_error=max_relative_error)
         if user_defined_grads is not None:
-            limit = expected.gradient_limit(trial, max_relative_error)
+            limit = expected.gradient_limit(op_call, max_relative_error)
             grads = self._arrays(user_defined_grads) or []
             wanted = call.expected_gradients(inputs_to_check, grads)
             check(max_relative_error=limit, user_defined_grads=wanted)
@@ -184,7 +184,7 @@ class OpTest(case.OpTest):
             raise Skipped("setUp names no operator in self.op_type")
         return operators.restate(self.op_type, self.inputs, self.attrs, self.outputs, self._half)
 
-    def _trial(self) -> OperatorCall:
+    def _op_call(self) -> OperatorCall:
         call = self._restated()
         return OperatorCall.of(call.op, self._current_variant(), call.inputs, call.attrs)
 
@@ -235,7 +235,7 @@ def _require_known(modes: Mapping[str, Any]) -> None:
             raise TypeError(unknown_name("keyword", name, known))
 
 
-def _tolerance_floor(trial: OperatorCall) -> float:
-    outputs = trial.call.plan.outputs if trial.call.plan else ()
-    dtypes = [trial.variant.dtype, *(output.dtype for output in outputs)]
+def _tolerance_floor(op_call: OperatorCall) -> float:
+    outputs = op_call.call.plan.outputs if op_call.call.plan else ()
+    dtypes = [op_call.variant.dtype, *(output.dtype for output in outputs)]
     return max(_TOLERANCE_FLOORS.get(dtype, 0) for dtype in dtypes)

@@ -20,13 +20,13 @@ _DEFAULT_RELATIVE_ERROR = 0.005  # Paddle's max_relative_error
 
 
 def require_agreement(
-    trial: OperatorCall, expected: Mapping[str, Array], atol: float | None, rtol: float | None
+    op_call: OperatorCall, expected: Mapping[str, Array], atol: float | None, rtol: float | None
 ) -> None:
-    positions = trial.op.slot_positions("output", list(expected))
-    results = trial.outputs()
+    positions = op_call.op.slot_positions("output", list(expected))
+    results = op_call.outputs()
     # For a sum of products, the result on absolute values is the size of all that is summed.
-    absolute = [np.abs(x.astype(np.float64)) if is_floating(x.dtype) else x for x in trial.arrays]
-    sizes = as_tuple(trial.reference(*absolute))
+    absolute = [np.abs(x.astype(np.float64)) if is_floating(x.dtype) else x for x in op_call.arrays]
+    sizes = as_tuple(op_call.reference(*absolute))
     for position, (slot, given) in zip(positions, expected.items(), strict=True):
         result = np.asarray(results[position])
         if given.shape != result.shape and (given.shape, result.shape) != ((1,), ()):
@@ -35,17 +35,17 @@ def require_agreement(
             )
         limit: Array = 0
         if is_floating(result.dtype):
-            rounding = _rounding([*trial.arrays, result, given])
+            rounding = _rounding([*op_call.arrays, result, given])
             relative = rounding + (DEFAULT_TOLERANCE if rtol is None else rtol)
             size = np.nan_to_num(np.abs(sizes[position]), posinf=0)
             limit = relative * size + (DEFAULT_TOLERANCE if atol is None else atol)
         _compare(slot, result, given.reshape(result.shape), np.broadcast_to(limit, result.shape))
 
 
-def gradient_limit(trial: OperatorCall, max_relative_error: float | None) -> float:
+def gradient_limit(op_call: OperatorCall, max_relative_error: float | None) -> float:
     """The relative error that `user_defined_grads` may have."""
     limit = _DEFAULT_RELATIVE_ERROR if max_relative_error is None else max_relative_error
-    return limit + _rounding(trial.arrays)
+    return limit + _rounding(op_call.arrays)
 
 
 def _rounding(arrays: Sequence[Array]) -> float:

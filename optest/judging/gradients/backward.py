@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from optest.judging.operands import Operand
-from optest.judging.oracle import Arrays, as_tuple, is_wide, replaced
+from optest.judging.oracle import Arrays, is_wide, replaced
 from optest.judging.session import Session, as_results, require_one_per_output
 from optest.judging.statistics import signed_weights
 from optest.judging.wording import index_of
 from optest.model.case import Case, Gradient
 from optest.model.rounding import format_of, round_to
+from optest.model.trees import as_tuple
 from optest.model.verdict import NAN_HINT, CheckFailure, MalformedGradients
 from optest.running.buffers import Buffer
 from optest.running.runner import Runner

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from optest.judging.oracle import Arrays, as_tuple, is_wide, replaced
+from optest.judging.oracle import Arrays, is_wide, replaced
 from optest.judging.session import Session, as_results, require_one_per_output
 from optest.judging.wording import index_of
 from optest.model.case import Case
 from optest.model.rounding import NDArray, widen
-from optest.model.trees import bare
+from optest.model.trees import as_tuple, bare
 from optest.model.verdict import CheckFailure
 from optest.running.buffers import Buffer, bits, poison
 from optest_kernels.core.dtypes import DType, is_floating
