@@ -75,6 +75,8 @@ class _Check:
         )
         with warnings.catch_warnings(action="ignore"):
             small = reduced(case) if may_shrink else None
+        # Large given inputs may use up a budget, so the quick probes then come before them.
+        early = self._on_smaller(small, case) if small and case.search.budget else None
         start = time.monotonic()
         session = self._session(dataclasses.replace(case, depth=Depth.GIVEN) if small else case)
         try:
@@ -88,33 +90,35 @@ class _Check:
         verdict = Verdict((Outcome(None, Status.PASSED),), share, compared)
         if not case.probed:
             return verdict
-        with warnings.catch_warnings(action="ignore"):
-            if small:
-                del session  # its arrays are the large ones
-                return self._on_smaller(small, case, verdict)
+        if small is None:
             # A probe's call takes about as long as the given one did, and cannot be interrupted.
             self._deadline -= time.monotonic() - start
             return self._probed(session, verdict)
+        del session  # its arrays are the large ones
+        if probed := early if case.search.budget else self._on_smaller(small, case):
+            outcomes = (*verdict.outcomes, *probed.outcomes)
+            return dataclasses.replace(probed, outcomes=outcomes, share=share, compared=compared)
+        search = dataclasses.replace(case.search, vary=case.search.vary - {"shapes"})
+        whole = self.verdict(dataclasses.replace(case, search=search))
+        refused = Outcome("shapes", Status.REFUSED, reached=False)
+        return dataclasses.replace(whole, outcomes=(*whole.outcomes, refused))
 
     def _session(self, case: Case) -> Session[Any]:
         return Backward(case, self._runner) if case.gradient else Forward(case, self._runner)
 
-    def _on_smaller(self, small: Case, case: Case, verdict: Verdict) -> Verdict:
-        """Probe a smaller call in place of a large one, if the kernel takes it."""
+    def _on_smaller(self, small: Case, case: Case) -> Verdict | None:
+        """Probe a smaller call in place of a large one. None if the kernel does not take it."""
         variation = Variation(small, small.describe_shapes(), bool(case.search.axis_names))
-        outcome, session = self._tried("shapes", variation)
+        with warnings.catch_warnings(action="ignore"):
+            outcome, session = self._tried("shapes", variation)
         if outcome and outcome.fault:
-            return dataclasses.replace(verdict, outcomes=(*verdict.outcomes, outcome))
-        if session is None:
-            search = dataclasses.replace(case.search, vary=case.search.vary - {"shapes"})
-            whole = self.verdict(dataclasses.replace(case, search=search))
-            refused = Outcome("shapes", Status.REFUSED, reached=False)
-            return dataclasses.replace(whole, outcomes=(*whole.outcomes, refused))
+            return Verdict((outcome,))
         note = f"The probes ran on {variation.situation}"
-        return self._probed(session, dataclasses.replace(verdict, notes=(note,)))
+        return session and self._probed(session, Verdict((), notes=(note,)))
 
     def _probed(self, session: Session[Any], verdict: Verdict) -> Verdict:
-        outcomes = tuple(self._search(session))
+        with warnings.catch_warnings(action="ignore"):
+            outcomes = tuple(self._search(session))
         passed = self._only is None and not any(each.fault for each in outcomes)
         session.probe, session.deadline = None, math.inf
         return dataclasses.replace(

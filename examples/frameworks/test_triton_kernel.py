@@ -1,17 +1,20 @@
-"""A Triton kernel, on the GPU or else in Triton's interpreter. Run it with pytest."""
+"""A Triton kernel, on the GPU or else in optest's emulator. Run it with pytest."""
 
-import os
+import contextlib
 
 import pytest
 
 import optest
 
 torch = pytest.importorskip("torch")
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-if DEVICE == "cpu":
-    os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined
 triton = pytest.importorskip("triton")
 tl = pytest.importorskip("triton.language")
+
+
+@pytest.fixture(autouse=True)
+def gpu():
+    with contextlib.nullcontext() if torch.cuda.is_available() else optest.emulated_cuda():
+        yield
 
 
 @triton.jit
@@ -39,11 +42,10 @@ def reference(x):
 
 
 def logits(dtype):
-    return torch.randn(3, 37, generator=torch.Generator().manual_seed(0)).to(DEVICE, dtype)
+    return torch.randn(3, 37, generator=torch.Generator().manual_seed(0)).to("cuda", dtype)
 
 
-# Not bfloat16: the interpreter itself gets that wrong.
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_softmax(dtype):
     optest.check(softmax, reference, logits(dtype))
 

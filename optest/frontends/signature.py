@@ -211,9 +211,8 @@ def _is_integer(value: Any) -> bool:
 
 def _is_foreign(value: Any) -> bool:
     """An array of complex numbers, text or objects."""
-    return is_array(value) and (
-        getattr(value.dtype, "kind", "f") in "cOSU" or "complex" in str(value.dtype)
-    )
+    dtype = getattr(value, "dtype", None) if is_array(value) else None
+    return getattr(dtype, "kind", "f") in "cOSU" or "complex" in str(dtype)
 
 
 def _fields(instance: Any) -> list[Any]:

@@ -150,13 +150,10 @@ class _Estimate:
             sizes = self._total[self._pooled]
             self._hide(OUTLIER * quantile(sizes[sizes > 0]) or np.inf)
             yield
-        for i in reference.floating:
-            for terms in intermediates.cancelling_terms(reference, i, self._enlargement(i)):
-                self._cancelling = np.maximum(self._cancelling, terms)
-                yield
-        self.nudge(SAMPLES - self._samples)
-        self.measure_sums()
-        yield
+        # With several inputs an output is most often a sum of products, and with one a curve.
+        stages = [self._measure_tails, self._measure_sums_fully]
+        for stage in stages[:: -1 if len(reference.floating) > 1 else 1]:
+            yield from stage()
         self._allow_rounded_constants()
         yield
         self._allow_flushing()
@@ -168,6 +165,17 @@ class _Estimate:
         yield
         usual = self._scales.usual
         self._hide(intermediates.own_rounding(reference, intermediates.COARSE_STEP, usual))
+        yield
+
+    def _measure_tails(self) -> Iterator[None]:
+        for i in self.reference.floating:
+            for terms in intermediates.cancelling_terms(self.reference, i, self._enlargement(i)):
+                self._cancelling = np.maximum(self._cancelling, terms)
+                yield
+
+    def _measure_sums_fully(self) -> Iterator[None]:
+        self.nudge(SAMPLES - self._samples)
+        self.measure_sums()
         yield
 
     def scale(self) -> Scale:

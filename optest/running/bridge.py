@@ -52,7 +52,7 @@ class Bridge:
         )
         self.home = _detached(home)
         # Beside a float64 input, a reference's cast to float32 is meant to round.
-        self._widens = not any(str(x.dtype).endswith("float64") for _, x in pairs)
+        self._widens = not any(str(getattr(x, "dtype", "")).endswith("float64") for _, x in pairs)
 
     @property
     def place(self) -> str:

@@ -47,6 +47,9 @@ def grant_own_cancellation(projection: Projection, rng: np.random.Generator) -> 
     per_unit = rms(slope.direction) / (point.directions[slope.position].size or np.inf)
     slopes = split(np.abs(slope.value), point.setting.output_shapes)
 
+    precision = point.setting.precision
+    in_arithmetic = DEVIATION * OWN_ROUNDING_MARGIN * precision.arithmetic / projection.relative
+
     def measure(reference: Sensitivity, scale: NDArray, terms: float) -> NDArray:
         own, steepness = own_rounding(reference), slopes[reference.position].ravel()
         cancelled = per_unit * own * (own > CANCELS * scale * max(terms, 1) ** 0.5)
@@ -54,7 +57,11 @@ def grant_own_cancellation(projection: Projection, rng: np.random.Generator) -> 
         # counts only for small outputs, as of a large negative exponent that was rounded.
         is_small = np.abs(reference.value) < SMALL * rms(finite_or_zero(reference.value))
         amplified = steepness * np.fmin(own / scale, MOST_AMPLIFICATION) * is_small
-        return np.asarray(np.maximum(cancelled, amplified))
+        # Where nearly equal values are subtracted and the rest is magnified, as in a norm, the
+        # slope is magnified as much. It shares the rounding of what was subtracted, such as a mean.
+        gain = own / (rms(finite_or_zero(reference.value)) or np.inf)
+        magnified = per_unit * own * gain * (gain > CANCELS) * in_arithmetic
+        return np.asarray(np.maximum.reduce([cancelled, amplified, magnified]))
 
     projection.grant(projection.relative * _by_output(point, measure, rng))
 

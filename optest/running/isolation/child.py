@@ -24,7 +24,7 @@ from optest.model.case import Function
 from optest.model.trees import as_tuple
 
 from .sending import received
-from .shared_memory import Messages, SharedMemory
+from .shared_memory import Messages, SharedMemory, packed
 
 _SET_PARENT_DEATH_SIGNAL = 1  # PR_SET_PDEATHSIG in Linux's prctl.h
 
@@ -110,16 +110,16 @@ def _serve(job: Job, connection: Connection, file: io.FileIO) -> None:
     with modes, np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         while True:
             try:
-                number, arguments, keywords, held = messages.loads(connection.recv_bytes())
+                number, arguments, keywords, held, space = messages.loads(connection.recv_bytes())
             except EOFError:
                 return
             results = {call: results[call] for call in held}
             try:
                 returned = job.kernel(*arguments, **keywords)
-                reply = pickle.dumps(Reply(returned, kept=results), pickle.HIGHEST_PROTOCOL)
+                reply = packed(Reply(returned, kept=results), space)
                 results[number] = as_tuple(returned)
             except BaseException as error:
-                reply = pickle.dumps(Reply(error=_pickled(error), trace=traceback.format_exc()))
+                reply = packed(Reply(error=_pickled(error), trace=traceback.format_exc()), space)
             flush_output()
             connection.send_bytes(reply)
 

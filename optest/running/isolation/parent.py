@@ -26,8 +26,9 @@ from optest.running.runner import Runner
 
 from .child import Job, Reply, TorchModes, flush_output, serve_after_fork
 from .sending import sent
-from .shared_memory import Messages, SharedMemory
+from .shared_memory import Messages, SharedMemory, unpacked
 
+_LONG_MESSAGE, _LARGEST_SPACE = 2**14, 2**26  # bytes; only NumPy's own dtypes use the space
 _GLANCE = 0.1  # seconds between looks at a silent child, whose own children may hold its socket
 _FRESH_START = f"""
 import sys
@@ -51,7 +52,7 @@ class ChildRunner(Runner):
         self._job = Job(case.kernel_function, common, TorchModes.current())
         self._pickled = _pickled_if_needed(self._job, case.device, prefer_fork)
         self._child: int | None = None  # its process id
-        self._calls = 0
+        self._calls, self._reply_bytes = 0, _LONG_MESSAGE
         self._held: dict[int, list[weakref.ref[NDArray] | None]] = {}  # our copies, by call
 
     def __enter__(self) -> Self:
@@ -79,8 +80,12 @@ class ChildRunner(Runner):
         held = {call: [ref() if ref else None for ref in refs] for call, refs in self._held.items()}
         held = {call: copies for call, copies in held.items() if any(x is not None for x in copies)}
         self._held = {call: self._held[call] for call in held}
-        request = self._messages.dumps((self._calls, arguments, dict(keywords), list(held)))
-        reply: Reply = pickle.loads(self._exchange(request, self._timeout))
+        space = self.allocate(self._reply_bytes)
+        request = self._messages.dumps((self._calls, arguments, dict(keywords), list(held), space))
+        message = self._exchange(request, self._timeout)
+        reply: Reply = unpacked(message, space)
+        if len(message) > _LONG_MESSAGE:  # some results did not fit, but next time they will
+            self._reply_bytes = min(self._reply_bytes + len(message), _LARGEST_SPACE)
         if reply.error is not None:
             error = pickle.loads(reply.error)
             error.add_note(f"In the child process:\n{reply.trace}")

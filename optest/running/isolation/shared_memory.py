@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from optest.model.rounding import NDArray
+from optest.running.buffers import ALIGNMENT
 from optest_kernels.core.dtypes import DType, Shape
 
 
@@ -116,3 +117,25 @@ class Messages:
             persistent_load = staticmethod(resolved)
 
         return Unpickler(io.BytesIO(content)).load()
+
+
+def packed(reply: Any, space: NDArray) -> bytes:
+    """Pickles a reply. Its arrays are left in the shared `space` as far as they fit, which is
+    several times quicker than a socket."""
+    spans: list[tuple[int, int]] = []
+
+    def stays_in_band(buffer: pickle.PickleBuffer) -> bool:
+        content, start = buffer.raw(), -(-spans[-1][1] // ALIGNMENT) * ALIGNMENT if spans else 0
+        if start + content.nbytes > space.size:
+            return True
+        spans.append((start, start + content.nbytes))
+        space[start : start + content.nbytes] = np.frombuffer(content, np.uint8)
+        return False
+
+    content = pickle.dumps(reply, pickle.HIGHEST_PROTOCOL, buffer_callback=stays_in_band)
+    return pickle.dumps((content, spans))
+
+
+def unpacked(message: bytes, space: NDArray) -> Any:
+    content, spans = pickle.loads(message)
+    return pickle.loads(content, buffers=[space[start:stop].data for start, stop in spans])

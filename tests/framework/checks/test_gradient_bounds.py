@@ -342,3 +342,11 @@ class TestAReferenceWithAutograd:
                 lambda x: jnp.sin(x).sum(-1),
                 x,
             )
+
+
+@pytest.mark.parametrize("seed", [0, 2, 5])
+def test_a_norm_over_two_values_may_round_their_mean(seed):
+    x = normal(64, 2, seed=seed)
+    optest.check_grad(layer_norm_grad, layer_norm, x, seed=seed)
+    with pytest.raises(AssertionError):
+        optest.check_grad(lambda dy, x: layer_norm_grad(dy, x) * np.float32(1.01), layer_norm, x)

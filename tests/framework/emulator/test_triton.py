@@ -1,5 +1,7 @@
 """torch's CUDA device and Triton's kernels, inside emulated_cuda()."""
 
+from pathlib import Path
+
 import pytest
 
 import optest
@@ -53,7 +55,7 @@ def test_an_isolated_kernel_is_emulated_too():
 def test_a_missing_mask():
     with pytest.raises(Finding, match=r"write at index 50 of y \(50 x float32\)") as caught:
         softplus(torch.ones(50).cuda(), masked=False)
-    assert caught.value.file == __file__
+    assert Path(caught.value.file).name == Path(__file__).name  # Triton's cache outlives a checkout
     assert f"{caught.value.line}: tl.store(y + i, result" in str(caught.value)
 
 

@@ -250,3 +250,15 @@ def test_every_size_of_a_short_list_is_tried():
     allowed = [16, 80, 96, 112, 128]
     calls = calls_of(np.negative, A, shapes="b d", sizes={"d": allowed})
     assert sorted({shape[1] for (shape,) in calls}) == allowed
+
+
+def test_large_given_inputs_that_use_up_the_budget_leave_the_probes_theirs(monkeypatch):
+    x, clock = normal(2048, 256), [0.0]
+
+    def kernel(y):
+        clock[0] += 100 * (y.shape == x.shape)
+        return 2 * y
+
+    monkeypatch.setattr(shapes.time, "monotonic", lambda: clock[0])
+    assert optest.check(kernel, lambda y: 2 * y, x, vary=True, budget=40).left_out == ()
+    assert clock == [100]

@@ -20,6 +20,8 @@ _AFFINE = Normalization.USE_SCALE | Normalization.USE_SHIFT
 _GIVEN_STATISTICS = _AFFINE | Normalization.USE_GLOBAL_STATS
 _LARGEST_MEAN = 2.0**100  # subtracting any less from a finite float32 leaves it finite
 _LONGEST_SUM = 2**10  # values in a channel, beyond which the sums of oneDNN's gradient drift
+# Fewer values than this often nearly coincide, and oneDNN's float32 mean then spoils the gradient.
+_SHORTEST_SUM = 8
 
 
 def _tensor(plan: BatchNormPlan) -> Tensor:
@@ -83,7 +85,7 @@ def backward(
     dbias: Array,
 ) -> None:
     operands = _prepare(plan, x, scale, bias, mean, variance)[0]
-    if plan.outer * plan.inner > _LONGEST_SUM:
+    if not _SHORTEST_SUM <= plan.outer * plan.inner <= _LONGEST_SUM:
         _map_gradient(
             plan, grad, x, backward_terms(plan, grad, x, scale, mean, variance, dscale, dbias), dx
         )

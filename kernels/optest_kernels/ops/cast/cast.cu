@@ -52,8 +52,9 @@ DEVICE To convert(From x, bool saturate, const Float8Format& from, const Float8F
 }
 
 // `out_type` counts along _TYPES in cuda.py. The wider of the two types moves in full packs.
+// Asking for four blocks at a time stops ptxas from aiming at eight, for which it would spill.
 template <typename From>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, 4)
     cast(const From* x, void* out, int out_type, bool saturate, Float8Format x_format,
          Float8Format out_format, Flat flat) {
   with_type<double, float, __half, __nv_bfloat16, signed char, short, int, i64, unsigned char,

@@ -75,9 +75,7 @@ def max_pool2d_backward() -> Iterator[Case]:
         ("no_windows", (2, 0, 5, 3), (2, 3), "NHWC", INT32),
     ]:
         inputs = {"OutGrad": normal(shape), "Mask": uniform(shape, 0, size[0] * size[1], dtype)}
-        yield Case(
-            name, inputs, {"input_size": size, "data_format": layout}, probed=name == "planes"
-        )
+        yield Case(name, inputs, {"input_size": size, "data_format": layout}, probed=0 not in shape)
     # A sum of ones stalls at 2048 in float16. The longer one is the first to be added in float64.
     for count, value in (2064, 1), (2**16 + 2**9, 2**-9):
         shape = (1, 1, 1, count)
