@@ -114,7 +114,7 @@ class _Check:
         if outcome and outcome.fault:
             return Verdict((outcome,))
         note = f"The probes ran on {variation.situation}"
-        return session and self._probed(session, Verdict((), notes=(note,)))
+        return None if session is None else self._probed(session, Verdict((), notes=(note,)))
 
     def _probed(self, session: Session[Any], verdict: Verdict) -> Verdict:
         with warnings.catch_warnings(action="ignore"):
@@ -186,11 +186,8 @@ class _Check:
                 return _failed(failure, session, *hints), None
         except UnsupportedError:
             pass
-        except (
-            TypeError,
-            ValueError,
-        ):  # misuse, had the user given these inputs; but we chose them
-            return None, None
+        except (TypeError, ValueError):
+            return None, None  # it would be misuse had the user given these inputs; we chose them
         else:
             return None, session
         return Outcome(name, Status.REFUSED), None
