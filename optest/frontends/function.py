@@ -4,7 +4,8 @@ import contextlib
 import dataclasses
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Unpack
+from functools import cached_property
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from optest import ledger
 from optest.explain import keeping
 from optest.explain.saved_case import SavedCase
 from optest.model.case import Case, Function, Gradient
+from optest.model.quantized import Scheme
 from optest.model.result import Result
 from optest.model.rounding import widen
 from optest.running.autograd import Autograd, differentiating_library
@@ -110,6 +112,11 @@ def check_grad(
     return dataclasses.replace(result, unchecked=unchecked)
 
 
+class _Outputs(NamedTuple):
+    tree: OutputTree
+    schemes: dict[int, Scheme]  # of those that are quantised
+
+
 class FunctionCall:
     """A plain function, its reference and the arguments of one call."""
 
@@ -141,17 +148,17 @@ class FunctionCall:
             raise TypeError(f"at least one input must be an array; got {kinds}")
 
     def forward_case(self) -> Case:
-        signature, outputs = self.signature, self._output_tree()
+        signature, outputs = self.signature, self._outputs.tree
         takes_out, position = _out_parameter(self._kernel, len(signature.template.inputs))
         if takes_out and not signature.bridge.mutable:
             raise TypeError("JAX arrays are immutable, so a kernel of them cannot take `out`")
         flat = FlatForward(self._kernel, signature.template, outputs, position, signature.updated)
-        case = self._case(signature.bridge.forward(flat), outputs, None)
+        case = self._case(signature.bridge.forward(flat), None)
         return dataclasses.replace(case, takes_out=takes_out)
 
     def backward_case(self, wrt: Sequence[int]) -> Case:
         """`wrt` are positions among the arrays."""
-        signature, outputs = self.signature, self._output_tree()
+        signature, outputs = self.signature, self._outputs.tree
         flat: Function
         if isinstance(self._kernel, Autograd):
             differentiating_library(signature.originals)  # misuse, not a wrong kernel
@@ -166,7 +173,7 @@ class FunctionCall:
             reference = FlatReference(self._reference, signature.template, ())
             autograd = ReferenceGradients(signature.bridge, reference, tuple(wrt))
         gradient = Gradient(tuple(wrt), autograd=autograd)
-        return self._case(signature.bridge.backward(flat), outputs, gradient)
+        return self._case(signature.bridge.backward(flat), gradient)
 
     def differentiable(self, wrt: int | str | Sequence[int | str] | None) -> list[int]:
         signature, floating = self.signature, self.signature.differentiable()
@@ -199,12 +206,13 @@ class FunctionCall:
             ),
         )
 
-    def _case(self, kernel: Function, outputs: OutputTree, gradient: Gradient | None) -> Case:
+    def _case(self, kernel: Function, gradient: Gradient | None) -> Case:
         signature, backward = self.signature, gradient is not None
+        outputs, schemes = self._outputs
         signature.require_clobberable(self._contract, backward=backward)
-        if backward and self._schemes:
+        if backward and schemes:
             raise TypeError("a quantiser has no gradient: its reference must return plain arrays")
-        reference = InParts(self._reference) if self._schemes else self._reference
+        reference = InParts(self._reference) if schemes else self._reference
         return Case(
             kernel,
             self._on_host(reference, () if backward else signature.updated),
@@ -212,8 +220,8 @@ class FunctionCall:
             signature.scalars,
             self._contract,
             gradient,
-            output_names=with_part_names(outputs.names(), self._schemes),
-            quantized_outputs=self._schemes,
+            output_names=with_part_names(outputs.names(), schemes),
+            quantized_outputs=schemes,
             require_finite=True,
             seed=self._seed,
             device=signature.bridge.device,
@@ -224,20 +232,21 @@ class FunctionCall:
         is_numpy = isinstance(self._reference, NumpyReference)
         return self.signature.decoding(flat if is_numpy else self.signature.bridge.reference(flat))
 
-    def _output_tree(self) -> OutputTree:
+    @cached_property
+    def _outputs(self) -> _Outputs:
         """One call of the reference shows how its outputs are nested, and which are quantised."""
-        trees, returned = [OutputTree()], [None]
+        tree, answer = OutputTree(), None
 
         def observed(*inputs: Any, **keywords: Any) -> None:
-            returned.append(self._reference(*inputs, **keywords))
-            trees.append(OutputTree.of(in_parts(returned[-1])))
+            nonlocal tree, answer
+            returned = self._reference(*inputs, **keywords)
+            tree, answer = OutputTree.of(in_parts(returned)), returned
 
         scalars = {scalar.name: scalar.value for scalar in self.signature.scalars}
         # The engine reports a reference that raises.
         with contextlib.suppress(Exception), np.errstate(all="ignore"):
             self._on_host(observed, ())(*map(widen, self.signature.inputs), **scalars)
-        self._schemes = output_schemes(returned[len(trees) - 1])
-        return trees[-1]
+        return _Outputs(tree, output_schemes(answer))
 
     def _saved(self, case: Case) -> SavedCase:
         inputs, kwargs = self.signature.call_of(case)

@@ -2,7 +2,6 @@
 
 import math
 import time
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -100,8 +99,7 @@ class Session(ABC, Generic[AnyExperiment]):
         return True
 
     def reseed(self, purpose: str) -> None:
-        """Give each probe a stream of its own, so that skipping one changes no other."""
-        self.rng = np.random.default_rng([self.case.seed % 2**64, zlib.crc32(purpose.encode())])
+        self.rng = self.case.rng_for(purpose)
 
     @property
     def during(self) -> str:

@@ -1,11 +1,14 @@
 """What a check is given. Every way in builds one of these."""
 
 import dataclasses
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property, partial
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from optest_kernels.core.contract import Contract
 from optest_kernels.core.dtypes import BFLOAT16, DType
@@ -143,6 +146,10 @@ class Case:
     @property
     def as_probe(self) -> bool:
         return self.depth is Depth.VARIED
+
+    def rng_for(self, purpose: str) -> np.random.Generator:
+        """Each probe has a stream of its own, so that skipping one changes no other."""
+        return np.random.default_rng([self.seed % 2**64, zlib.crc32(purpose.encode())])
 
     def with_inputs(self, inputs: Sequence[NDArray]) -> "Case":
         pairs = zip(self.arguments, inputs, strict=True)

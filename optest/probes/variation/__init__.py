@@ -8,7 +8,6 @@ shapes, operator_shapes         the shapes that are tried with `vary`, and for e
 scalars, indices                the other values that are tried
 """
 
-import zlib
 from functools import cached_property
 
 import numpy as np
@@ -37,10 +36,8 @@ class Varier:
         self._case, self._output_range = case, output_range
 
     def variations(self, name: str) -> Variations:
-        rng = np.random.default_rng([self._case.seed % 2**64, zlib.crc32(name.encode())])
-        return {"shapes": self._shapes, "scalars": self._scalars, "indices": self._indices}[name](
-            rng
-        )
+        makers = {"shapes": self._shapes, "scalars": self._scalars, "indices": self._indices}
+        return makers[name](self._case.rng_for(name))
 
     @cached_property
     def _geometry(self) -> Geometry:
