@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from optest_kernels.backends.cuda import nvrtc
+from optest_kernels.core import nvrtc
 from optest_kernels.core.cuda_launch import Launch
 from optest_kernels.core.cuda_program import CompileError, Program
 from optest_kernels.core.cuda_signature import Argument, Signature

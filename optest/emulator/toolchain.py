@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from optest_kernels.backends.cuda import nvrtc
-from optest_kernels.core import cuda_signature
+from optest_kernels.core import cuda_signature, nvrtc
 from optest_kernels.core.cuda_program import CompileError, cache_entry, fill, is_intact
 from optest_kernels.core.errors import UnsupportedError
 

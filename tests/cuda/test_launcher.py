@@ -12,10 +12,10 @@ import optest
 import optest_kernels as ok
 from optest.emulator import toolchain
 from optest.emulator.place import EMULATED
-from optest_kernels.backends.cuda import launch, nvrtc, place
+from optest_kernels.backends.cuda import launch, place
 from optest_kernels.backends.cuda.launch import Source, Struct
 from optest_kernels.backends.cuda.place import CUDA
-from optest_kernels.core import cuda_program, execution, registry
+from optest_kernels.core import cuda_program, execution, nvrtc, registry
 from optest_kernels.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, INT64
 
 INNER = Struct(small=INT32, large=INT64)

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from optest_kernels.backends.cuda import launch, nvrtc
-from optest_kernels.core import registry
+from optest_kernels.backends.cuda import launch
+from optest_kernels.core import nvrtc, registry
 from optest_kernels.core.cuda_program import CompileError, Program
 
 if reason := nvrtc.missing():

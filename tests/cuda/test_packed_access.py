@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from optest_kernels.backends.cuda import launch, nvrtc
-from optest_kernels.core import registry
+from optest_kernels.backends.cuda import launch
+from optest_kernels.core import nvrtc, registry
 
 _FULL = r"\.(?:v4\.[fub]32|v2\.[fub]64)"
 

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import optest
-from optest_kernels.backends.cuda import nvrtc
 from optest_kernels.backends.cuda.place import CUDA
+from optest_kernels.core import nvrtc
 from optest_kernels.core.cuda_program import Program
 
 LANES = np.arange(32)

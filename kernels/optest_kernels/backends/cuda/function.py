@@ -7,11 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...core import cuda_recording
+from ...core import cuda_recording, nvrtc
 from ...core.cuda_launch import Launch
 from ...core.cuda_program import Program
 from ...core.cuda_signature import Argument
-from . import nvrtc
 
 
 class DeviceFunction:

@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ...core import cuda_recording
+from ...core import cuda_recording, nvrtc
 from ...core.cuda_launch import Function, LaunchingPlace
 from ...core.cuda_program import Program
 from ...core.dtypes import BFLOAT16, FLOAT16, MINIFLOATS, Array, DType, Shape, carrier, is_floating
 from ...core.errors import UnsupportedError
-from . import nvrtc
 from .function import DeviceFunction
 
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ...core.errors import UnsupportedError
-from ..cuda.nvrtc import INSTALL
+from ...core.nvrtc import INSTALL
 from .api import FUNCTIONS, Constant
 
 _SONAME = "libcudnn.so.9"

@@ -12,9 +12,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ...core import cuda_signature
-from ...core.cuda_program import CompileError, Program, cache_entry, fill
-from ...core.cuda_signature import Signature
+from . import cuda_signature
+from .cuda_program import CompileError, Program, cache_entry, fill
+from .cuda_signature import Signature
 
 INSTALL = "pip install '.[cuda13]' in optest's checkout, or '.[cuda12]' for an older driver"
 
