@@ -13,8 +13,11 @@ import numpy as np
 
 SHARED_LIMIT = 163 * 1024  # static and dynamic, that a kernel may opt in to on sm_80
 PARAMETER_SLOT = 16  # as in device/optest_abi.h
+POISON = 0xFF  # in each byte of fresh memory: NaN in every floating type, and -1 in an integer
 
 _FIRST_SLOT, _SLOT_BYTES = 1 << 44, 1 << 36  # as in runtime/protocol.h
+# Near the middle, with a low word that is rare in data, so that data seldom looks like an address.
+_START_IN_SLOT = _SLOT_BYTES // 2 + 0x8F400000
 
 
 class Storage(enum.IntEnum):  # as in runtime/protocol.h
@@ -39,8 +42,9 @@ class Pointer(NamedTuple):
     name: str  # for messages; of a `__device__` or `__constant__` variable, its symbol
     array: np.ndarray[Any, Any]  # dense
     is_const: bool = False
-    parameter: int | None = None  # None for a variable
+    parameter: int | None = None  # None for a variable, and for a stored pointer
     offset: int = 0  # within the parameter, which may be a struct
+    is_stored: bool = False  # in device memory, where it keeps the address that this process has
 
 
 class Arguments(NamedTuple):
@@ -87,7 +91,7 @@ class Executable:
 
 def slot_address(slot: int) -> int:
     """Where a launch's buffer number `slot` starts in the worker."""
-    return _FIRST_SLOT + slot * _SLOT_BYTES + _SLOT_BYTES // 2
+    return _FIRST_SLOT + slot * _SLOT_BYTES + _START_IN_SLOT
 
 
 def demangled(symbol: str) -> str:

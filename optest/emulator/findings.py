@@ -20,6 +20,9 @@ _PUBLIC_KINDS = {
     "wrong_space": "out_of_bounds",
     "bad_barrier": "divergent_barrier",
     "unfilled_barrier": "divergent_barrier",
+    "bad_mbarrier": "divergent_barrier",
+    "bad_arrival": "divergent_barrier",
+    "uneven_matrix": "divergent_warp",
     "bad_call": "crash",
 }
 
@@ -63,7 +66,7 @@ class Scene:
         """Those that lead to the buffer concerned, if it is one."""
         index = self.report["region"]
         pointers = self.buffers[index].pointers if 0 <= index < len(self.buffers) else []
-        return sorted(pointers, key=lambda pointer: pointer.parameter or 0)
+        return sorted(pointers, key=lambda pointer: (pointer.is_stored, pointer.parameter or 0))
 
     def target(self) -> str:
         """The memory concerned, in words."""
@@ -78,7 +81,7 @@ class Scene:
             space = "__device__" if variable.storage == Storage.GLOBAL else "shared"
             return _in_variable(offset, space, variable.symbol, variable.size)
         (first, *others), size = self.pointers, self.buffers[region].size
-        if first.parameter is None:
+        if first.parameter is None and not first.is_stored:
             space = "__constant__" if first.is_const else "__device__"
             return _in_variable(offset, space, first.name, size)
         if first.array.dtype == "V1":  # from cudaMalloc, which knows no type
@@ -254,6 +257,14 @@ _DESCRIPTIONS: dict[str, Callable[[Scene], list[str]]] = {
     ),
     "unfilled_barrier": _plain(
         "divergent barrier: barrier {barrier} waits for {size} threads, and only {arrived} come"
+    ),
+    "bad_mbarrier": _plain(
+        "an mbarrier must lie in shared memory, and be set up for 1 to 2**20 - 1 arrivals before"
+        " any thread uses it"
+    ),
+    "bad_arrival": _plain("an arrival counts for too many at an mbarrier with {pending} pending"),
+    "uneven_matrix": _plain(
+        "divergent warp: every lane must give a wmma load or store the same address and stride"
     ),
     "bad_call": _plain("a call through a pointer that leads to no function"),
     "bad_index": _plain("out-of-bounds index {index} in a shared or local array"),

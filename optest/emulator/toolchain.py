@@ -108,9 +108,14 @@ def toolchain() -> Toolchain:
     return found
 
 
+def compiler_identity() -> tuple[str, ...]:
+    """It names no folder of ours, so checkouts share whatever has no path built into it."""
+    return platform.machine(), toolchain().compiler, toolchain().version
+
+
 @cache
 def identity() -> tuple[str, ...]:
-    """All that decides what the emulator compiles to, beside a program's own source."""
+    """All that decides what CUDA C++ compiles to, beside a program's own source."""
     tools = toolchain()
     files = [*sorted(DEVICE_HEADERS.rglob("*.h")), cuda_signature.HEADER]
     cuda_version = (tools.cuda_includes[0] / "cuda_fp16.hpp").stat().st_size
@@ -122,8 +127,9 @@ def worker_executable() -> Path:
     def build(folder: Path) -> None:
         toolchain().compile([*_WORKER_FLAGS, RUNTIME / "worker.cpp", "-oworker", "-ldl"], folder)
 
-    sources = [file.read_text("utf-8") for file in sorted(RUNTIME.iterdir())]
-    return build_once([*identity(), *_WORKER_FLAGS, *sources], build) / "worker"
+    files = [*sorted(RUNTIME.iterdir()), DEVICE_HEADERS / "optest_abi.h"]
+    sources = [file.read_text("utf-8") for file in files]
+    return build_once([*compiler_identity(), *_WORKER_FLAGS, *sources], build) / "worker"
 
 
 def precompiled_prelude() -> Path:

@@ -20,8 +20,8 @@ from optest_kernels.core.cuda_launch import Launch
 from . import toolchain
 from .executable import PARAMETER_SLOT, SHARED_LIMIT, Arguments, Executable, Pointer, slot_address
 
-_REQUEST, _TRIPLE, _REPLY = struct.Struct("=16IQ"), struct.Struct("=3Q"), struct.Struct("=2I")
-_ADDRESS = struct.Struct("=Q")
+_REQUEST, _VARIABLE, _REPLY = struct.Struct("=16IQ"), struct.Struct("=3Q"), struct.Struct("=2I")
+_BUFFER, _ADDRESS = struct.Struct("=4Q"), struct.Struct("=Q")
 _TICK_SECONDS = 0.1
 _KEPT_ALIGNMENT = 16  # of an array's address: the widest access that a GPU makes
 
@@ -31,15 +31,21 @@ Report = dict[str, Any]  # a finding, as the worker words it
 class Races(enum.IntEnum):  # those looked for, as in runtime/protocol.h
     NONE = 0
     BETWEEN_BLOCKS = 1
-    IN_GLOBAL_MEMORY = 2
+    OUTSIDE_DYNAMIC_SHARED = 2
     ALL = 3
+
+
+class Order(enum.IntEnum):  # in which a block's threads take turns, as in runtime/protocol.h
+    FORWARDS = 0
+    BACKWARDS = 1
+    LOCKSTEP = 2
 
 
 class Checks(NamedTuple):
     timeout: float  # CPU seconds for one block
     races: Races = Races.ALL
     division: bool = True  # whether dividing an integer by zero is a finding
-    reverse_threads: bool = False
+    order: Order = Order.FORWARDS
 
 
 @dataclass
@@ -55,6 +61,11 @@ class Buffer:
     @property
     def size(self) -> int:
         return self.end - self.start
+
+    @property
+    def alias(self) -> int:
+        """This process's address for it, if the kernel is to use that one; else 0."""
+        return self.start if any(pointer.is_stored for pointer in self.pointers) else 0
 
 
 class Outcome(NamedTuple):
@@ -85,8 +96,8 @@ def run(kernel: Executable, launch: Launch, arguments: Arguments, checks: Checks
         launch.shared_bytes,
         shared_limit(launch),
         checks.races,
+        checks.order,
         checks.division,
-        checks.reverse_threads,
         min(math.ceil(checks.timeout / _TICK_SECONDS), 2**31 - 2),
         len(path),
         len(kernel.variables),
@@ -94,8 +105,8 @@ def run(kernel: Executable, launch: Launch, arguments: Arguments, checks: Checks
         len(parameters),
         kernel.entry,
     )
-    variables = [_TRIPLE.pack(*variable[:3]) for variable in kernel.variables]
-    table = [_TRIPLE.pack(buffer.address, buffer.size, buffer.writable) for buffer in buffers]
+    variables = [_VARIABLE.pack(*variable[:3]) for variable in kernel.variables]
+    table = [_BUFFER.pack(each.address, each.size, each.writable, each.alias) for each in buffers]
     return _worker.exchange([header, path, *variables, *table, parameters], buffers)
 
 
@@ -109,6 +120,10 @@ def _lay_out(variables: Sequence[Pointer], pointers: Sequence[Pointer]) -> list[
     buffers = [_buffer(variable, slot_address(slot)) for slot, variable in enumerate(variables)]
     last = None
     for buffer in sorted((_buffer(each, 0) for each in pointers), key=lambda each: each.start):
+        holders = (x for x in buffers[: len(variables)] if x.start <= buffer.start < x.end)
+        if variable := next(holders, None):  # its address, taken on the host, is an argument
+            variable.pointers += buffer.pointers
+            continue
         if last and buffer.start < last.end:
             last.end, last.writable = max(last.end, buffer.end), last.writable or buffer.writable
             last.pointers += buffer.pointers
@@ -131,7 +146,7 @@ def _parameter_bytes(values: Sequence[bytes], buffers: Sequence[Buffer]) -> byte
     slots = [bytearray(value) + bytes(-len(value) % PARAMETER_SLOT) for value in values]
     for buffer in buffers:
         for pointer in buffer.pointers:
-            if pointer.parameter is not None:
+            if pointer.parameter is not None and not buffer.alias:
                 slot, shift = slots[pointer.parameter], buffer.address - buffer.start
                 (address,) = _ADDRESS.unpack_from(slot, pointer.offset)
                 _ADDRESS.pack_into(slot, pointer.offset, address + shift)

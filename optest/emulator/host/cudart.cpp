@@ -45,40 +45,61 @@ char* symbol_at(const void* symbol, size_t offset) {
 using Instant = std::chrono::steady_clock::time_point;
 
 // The limits of an A100, as fields of cudaDeviceProp and as attributes.
-#define EACH_LIMIT(X)                                                                              \
-  X(major, ComputeCapabilityMajor, 8)                                                              \
-  X(minor, ComputeCapabilityMinor, 0)                                                              \
-      X(multiProcessorCount, MultiProcessorCount, OPTEST_MULTIPROCESSORS)                          \
-          X(warpSize, WarpSize, 32) X(maxThreadsPerBlock, MaxThreadsPerBlock, 1024) X(             \
-              maxThreadsPerMultiProcessor, MaxThreadsPerMultiProcessor, 2048)                      \
-              X(maxBlocksPerMultiProcessor, MaxBlocksPerMultiprocessor, 32) X(                     \
-                  maxThreadsDim[0], MaxBlockDimX, 1024) X(maxThreadsDim[1], MaxBlockDimY, 1024)    \
-                  X(maxThreadsDim[2], MaxBlockDimZ, 64) X(maxGridSize[0], MaxGridDimX, 2147483647) \
-                      X(maxGridSize[1], MaxGridDimY, 65535) X(maxGridSize[2], MaxGridDimZ, 65535)  \
-                          X(sharedMemPerBlock, MaxSharedMemoryPerBlock, 48 << 10)                  \
-                              X(sharedMemPerBlockOptin, MaxSharedMemoryPerBlockOptin, 163 << 10)   \
-                                  X(sharedMemPerMultiprocessor, MaxSharedMemoryPerMultiprocessor,  \
-                                    164 << 10) X(totalConstMem, TotalConstantMemory, 64 << 10)     \
-                                      X(l2CacheSize, L2CacheSize, 40 << 20) X(                     \
-                                          regsPerBlock, MaxRegistersPerBlock, 65536)               \
-                                          X(regsPerMultiprocessor, MaxRegistersPerMultiprocessor,  \
-                                            65536) X(memoryBusWidth, GlobalMemoryBusWidth, 5120)   \
-                                              X(managedMemory, ManagedMemory, 1)                   \
-                                                  X(canMapHostMemory, CanMapHostMemory, 1)         \
-                                                      X(unifiedAddressing, UnifiedAddressing, 1)
+// clang-format off
+#define EACH_LIMIT(X) \
+  X(major, ComputeCapabilityMajor, 8) \
+  X(minor, ComputeCapabilityMinor, 0) \
+  X(multiProcessorCount, MultiProcessorCount, OPTEST_MULTIPROCESSORS) \
+  X(warpSize, WarpSize, 32) \
+  X(maxThreadsPerBlock, MaxThreadsPerBlock, 1024) \
+  X(maxThreadsPerMultiProcessor, MaxThreadsPerMultiProcessor, 2048) \
+  X(maxBlocksPerMultiProcessor, MaxBlocksPerMultiprocessor, 32) \
+  X(maxThreadsDim[0], MaxBlockDimX, 1024) \
+  X(maxThreadsDim[1], MaxBlockDimY, 1024) \
+  X(maxThreadsDim[2], MaxBlockDimZ, 64) \
+  X(maxGridSize[0], MaxGridDimX, 2147483647) \
+  X(maxGridSize[1], MaxGridDimY, 65535) \
+  X(maxGridSize[2], MaxGridDimZ, 65535) \
+  X(sharedMemPerBlock, MaxSharedMemoryPerBlock, 48 << 10) \
+  X(sharedMemPerBlockOptin, MaxSharedMemoryPerBlockOptin, 163 << 10) \
+  X(sharedMemPerMultiprocessor, MaxSharedMemoryPerMultiprocessor, 164 << 10) \
+  X(totalConstMem, TotalConstantMemory, 64 << 10) \
+  X(l2CacheSize, L2CacheSize, 40 << 20) \
+  X(regsPerBlock, MaxRegistersPerBlock, 65536) \
+  X(regsPerMultiprocessor, MaxRegistersPerMultiprocessor, 65536) \
+  X(memoryBusWidth, GlobalMemoryBusWidth, 5120) \
+  X(managedMemory, ManagedMemory, 1) \
+  X(canMapHostMemory, CanMapHostMemory, 1) \
+  X(unifiedAddressing, UnifiedAddressing, 1)
+// clang-format on
 
 constexpr int KILOHERTZ = 1'410'000;  // programs divide by the clock rate
 
 }  // namespace
 
 // These succeed and do nothing, whatever their parameters.
-#define EACH_IDLE_FUNCTION(X)                                                                    \
-  X(cudaDeviceSynchronize)                                                                       \
-  X(cudaDeviceReset) X(cudaSetDeviceFlags) X(cudaDeviceSetLimit) X(cudaDeviceSetCacheConfig)     \
-      X(cudaFuncSetCacheConfig) X(cudaStreamSynchronize) X(cudaStreamDestroy) X(cudaStreamQuery) \
-          X(cudaStreamWaitEvent) X(cudaStreamAttachMemAsync) X(cudaEventSynchronize)             \
-              X(cudaEventQuery) X(cudaMemPrefetchAsync) X(cudaMemAdvise) X(cudaProfilerStart)    \
-                  X(cudaProfilerStop) X(__cudaRegisterFatBinaryEnd) X(__cudaUnregisterFatBinary)
+// clang-format off
+#define EACH_IDLE_FUNCTION(X) \
+  X(cudaDeviceSynchronize) \
+  X(cudaDeviceReset) \
+  X(cudaSetDeviceFlags) \
+  X(cudaDeviceSetLimit) \
+  X(cudaDeviceSetCacheConfig) \
+  X(cudaFuncSetCacheConfig) \
+  X(cudaStreamSynchronize) \
+  X(cudaStreamDestroy) \
+  X(cudaStreamQuery) \
+  X(cudaStreamWaitEvent) \
+  X(cudaStreamAttachMemAsync) \
+  X(cudaEventSynchronize) \
+  X(cudaEventQuery) \
+  X(cudaMemPrefetchAsync) \
+  X(cudaMemAdvise) \
+  X(cudaProfilerStart) \
+  X(cudaProfilerStop) \
+  X(__cudaRegisterFatBinaryEnd) \
+  X(__cudaUnregisterFatBinary)
+// clang-format on
 #define IDLE(name)                          \
   cudaError_t idle_##name() __asm__(#name); \
   cudaError_t idle_##name() { return cudaSuccess; }
@@ -163,8 +184,10 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return give(free, OPTEST_MEMORY_BYTES), give(total, OPTEST_MEMORY_BYTES);
 }
 
-cudaError_t cudaMemcpy(void* target, const void* source, size_t size, cudaMemcpyKind) {
-  ask("require_inside", "cudaMemcpy", size, size_t(target), size_t(source));
+cudaError_t cudaMemcpy(void* target, const void* source, size_t size, cudaMemcpyKind kind) {
+  const bool both = kind == cudaMemcpyDeviceToDevice;
+  ask("require_inside", "cudaMemcpy", size, size_t(target), both || kind == cudaMemcpyHostToDevice);
+  ask("require_inside", "cudaMemcpy", size, size_t(source), both || kind == cudaMemcpyDeviceToHost);
   return memmove(target, source, size), cudaSuccess;
 }
 cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t size, cudaMemcpyKind kind,
@@ -178,7 +201,7 @@ cudaError_t cudaMemcpy2D(void* target, size_t target_pitch, const void* source, 
   return cudaSuccess;
 }
 cudaError_t cudaMemset(void* target, int byte, size_t size) {
-  ask("require_inside", "cudaMemset", size, size_t(target));
+  ask("require_inside", "cudaMemset", size, size_t(target), true);
   return memset(target, byte, size), cudaSuccess;
 }
 cudaError_t cudaMemsetAsync(void* target, int byte, size_t size, cudaStream_t) {

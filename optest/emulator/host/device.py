@@ -12,7 +12,6 @@ NAME = "optest emulated sm_80"
 CAPABILITY = (8, 0)
 MULTIPROCESSORS = EMULATED.multiprocessors()
 MEMORY_BYTES = 2**32  # nothing enforces it; programs size their work by it
-POISON = 0xFF  # in each byte of fresh memory: NaN in every floating type, and -1 in an integer
 WARP_SIZE = 32
 THREADS_PER_MULTIPROCESSOR = 2048
 REGISTERS = 65536  # of a multiprocessor

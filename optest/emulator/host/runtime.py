@@ -11,7 +11,7 @@ import struct
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,11 +20,11 @@ from optest_kernels.core.cuda_launch import Launch
 from optest_kernels.core.errors import UnsupportedError
 
 from .. import launching
-from ..executable import Arguments, Executable, Pointer, demangled
+from ..executable import POISON, Arguments, Executable, Pointer, demangled
 from ..findings import Finding
 from ..ptx.load import LoadedModule
 from ..worker import Checks
-from . import device
+from . import device, stored_pointers
 
 _Array = np.ndarray[Any, Any]
 _ADDRESS = struct.Struct("=Q")
@@ -92,7 +92,7 @@ class Runtime:
     def allocate(self, size: int) -> int:
         if not 0 < size <= device.MEMORY_BYTES:
             return 0
-        memory = np.full(size + _ALLOCATION_ALIGNMENT, device.POISON, np.uint8)
+        memory = np.full(size + _ALLOCATION_ALIGNMENT, POISON, np.uint8)
         return self._keep(memory[-memory.ctypes.data % _ALLOCATION_ALIGNMENT :][:size])
 
     def adopt(self, address: int, size: int) -> None:
@@ -115,14 +115,19 @@ class Runtime:
         finally:
             del self._lent[before:]
 
-    def require_inside(self, function: str, size: int, *addresses: int) -> None:
-        """An address in no allocation is taken for the host's own, whose bounds are unknown."""
-        for address in addresses:
-            array = self._array_at(address, or_at_its_end=False)
-            if array is not None and (offset := address - array.ctypes.data) + size > array.nbytes:
-                raise _finding(
-                    function, f"{size} bytes from byte {offset} overrun a buffer of {array.nbytes}"
-                )
+    def require_inside(self, function: str, size: int, address: int, on_device: bool) -> None:
+        """An address in no allocation may be the host's own, whose bounds are unknown."""
+        array = self._array_at(address, or_at_its_end=False)
+        if array is None and size and (on_device or not address):
+            raise _finding(
+                function,
+                f"{address:#x} is outside every buffer on the device: it is null, freed, past"
+                " the end of one, or the host's",
+            )
+        if array is not None and (offset := address - array.ctypes.data) + size > array.nbytes:
+            raise _finding(
+                function, f"{size} bytes from byte {offset} overrun a buffer of {array.nbytes}"
+            )
 
     def launch(
         self, stub: int, grid: Sequence[int], block: Sequence[int], shared: int, arguments: int
@@ -135,12 +140,11 @@ class Runtime:
         launch = Launch.of(kernel.name, grid, block, shared, symbol.opted_shared_bytes)
         addresses = (ctypes.c_size_t * len(sizes)).from_address(arguments)
         values = list(map(ctypes.string_at, addresses, sizes))
-        packed, checks = (
-            Arguments(values, self._pointers(values)),
-            Checks(launching.default_timeout()),
-        )
+        checks = Checks(launching.default_timeout())
+        run = partial(launching.rehearse, kernel, launch, checks=checks)
+        packed = Arguments(values, self._pointers(values))
         with device.recorded_launch():
-            launching.rehearse(kernel, launch, packed, checks).deliver()
+            stored_pointers.rehearse(run, kernel, packed, self._buffers()).deliver()
         sys.stdout.flush()
 
     def gemm(self, m: int, n: int, k: int, alpha: float, beta: float, *given: Any) -> None:
@@ -157,10 +161,11 @@ class Runtime:
         if step < max(rows, 1):
             raise ValueError(f"cublasSgemm: a leading dimension of {step} for {rows} rows")
         size = 4 * ((columns - 1) * step + rows) if rows and columns else 0
-        if size and self._array_at(address, or_at_its_end=False) is None:
-            raise _finding("cublasSgemm", f"a matrix at {address:#x} is outside every buffer")
-        self.require_inside("cublasSgemm", size, address)
+        self.require_inside("cublasSgemm", size, address, on_device=True)
         return np.ndarray((rows, columns), np.float32, _bytes_at(address, size), 0, (4, 4 * step))
+
+    def _buffers(self) -> list[_Array]:
+        return [*self._lent, *self._allocations.values()]
 
     def _keep(self, array: _Array) -> int:
         self._allocations[array.ctypes.data] = array.view("V1")
@@ -180,7 +185,7 @@ class Runtime:
         """Of several, as views of one tensor are, the one that reaches furthest."""
         holding = [
             array
-            for array in (*self._lent, *self._allocations.values())
+            for array in self._buffers()
             if address and 0 <= address - array.ctypes.data < array.nbytes + or_at_its_end
         ]
         return max(holding, key=lambda x: (x.ctypes.data + x.nbytes, x.nbytes), default=None)

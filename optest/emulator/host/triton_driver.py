@@ -1,10 +1,12 @@
 """A driver for Triton. Triton compiles for sm_80 as it always does, and the PTX runs here."""
 
+import collections
 import contextlib
 import copy
 import functools
+import itertools
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -26,9 +28,9 @@ from optest_kernels.core.errors import UnsupportedError
 from .. import launching, tensors, worker
 from ..executable import SHARED_LIMIT, Arguments, Executable, Pointer
 from ..ptx.load import LoadedModule
-from ..worker import Checks, Outcome, Races
-from . import device
-from .torch_device import CUDA
+from ..worker import Checks, Order, Outcome, Races
+from . import device, stored_pointers
+from .torch_device import CUDA, device_memory, is_on_host
 from .tuning import Tuning
 
 _DEVICE_KEY = -1  # Triton keeps compiled kernels by device, and no real one has this number
@@ -41,6 +43,7 @@ _UNUSABLE = (OutOfResources, CompileTimeAssertionFailure, PTXASError)  # as the 
 @contextlib.contextmanager
 def installed(tuning: Tuning) -> Iterator[None]:
     run = Autotuner.run
+    tuned: dict[Any, set[Any]] = collections.defaultdict(set)  # each autotuner's keys so far
 
     def run_chosen(tuner: Any, *args: Any, **kwargs: Any) -> Any:
         """Timings here would mean nothing, so `tuning` says which configuration runs."""
@@ -49,12 +52,20 @@ def installed(tuning: Tuning) -> Iterator[None]:
         tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
         configurations = tuner.prune_configs(kwargs) if tuner.configs[1:] else tuner.configs
         for configuration in tuning.in_order(configurations):
-            tuner.configs, original.best_config = [configuration], configuration
-            tuning.chosen[tuner.base_fn.__name__] = str(configuration)
+            original.best_config, name = configuration, tuner.base_fn.__name__
+            tuning.chosen[name] = str(configuration)
+            # Given a choice, Triton makes its trial runs, with the hooks that undo them.
+            tuner.configs = [configuration] * min(len(configurations), 2)
+            tuner.prune_configs = lambda kwargs: tuner.configs
+            tuner.cache, tuner.cache_results = dict.fromkeys(tuned[original], configuration), False
+            tuner.do_bench = _one_trial()
             try:
-                return run(tuner, *args, **kwargs)
+                result = run(tuner, *args, **kwargs)
             except _UNUSABLE as error:
                 refusal = error
+            else:
+                tuned[original].update(tuner.cache)
+                return result
         raise refusal
 
     with (
@@ -62,6 +73,20 @@ def installed(tuning: Tuning) -> Iterator[None]:
         mock.patch.object(Autotuner, "run", run_chosen),
     ):
         yield
+
+
+def _one_trial() -> Callable[..., list[float]]:
+    """Stands in for timing. On a GPU the trials run on the caller's own tensors, which spoils those
+    that a kernel updates, unless `restore_value` or `reset_to_zero` names them. One shows that."""
+    turns = itertools.count()
+
+    def bench(launch: Callable[[], None], quantiles: Sequence[float]) -> list[float]:
+        __tracebackhide__ = True
+        if not next(turns):
+            launch()
+        return [0.0] * len(quantiles)
+
+    return bench
 
 
 class _Launcher:
@@ -76,9 +101,17 @@ class _Launcher:
         if 0 in grid:
             return
         threads = self._metadata.num_warps * device.WARP_SIZE
-        launch = Launch.of(name, grid, threads, self._metadata.shared, SHARED_LIMIT)
+        kernel, packed = self._module.kernel(name, name), self._pack(values)
+        room = SHARED_LIMIT - kernel.static_shared_bytes
+        launch = Launch.of(name, grid, threads, self._metadata.shared, room)
         with device.recorded_launch():
-            _run(self._module.kernel(name, name), launch, self._pack(values)).deliver()
+            # A table of addresses is a tensor of 64-bit integers.
+            has_table = any(x.array.dtype in (np.int64, np.uint64) for x in packed.pointers)
+            run = functools.partial(_run, kernel, launch)
+            if has_table:
+                stored_pointers.rehearse(run, kernel, packed, device_memory()).deliver()
+            else:
+                run(packed).deliver()
 
     def _pack(self, given: tuple[Any, ...]) -> Arguments:
         if self._metadata.global_scratch_size:
@@ -93,8 +126,13 @@ class _Launcher:
         )
         for position, (name, kind, value) in enumerate(passed):
             if kind.startswith("*") and hasattr(value, "data_ptr"):
-                # triton.reinterpret wraps a tensor.
-                array = tensors.span(value if tensors.is_tensor(value) else value.base)
+                tensor = value if tensors.is_tensor(value) else value.base  # of triton.reinterpret
+                if tensor.numel() and is_on_host(tensor):
+                    raise ValueError(
+                        f"{self._metadata.name}: the pointer argument {name} cannot be accessed"
+                        " from Triton, since it is a CPU tensor"
+                    )
+                array = tensors.span(tensor)
                 pointers.append(Pointer(name, array, kind.startswith("*k"), position))
                 values[position] = struct.pack("=Q", array.ctypes.data)
             elif kind in _FLOATS:
@@ -124,24 +162,25 @@ def _module(key: str, name: str) -> LoadedModule:
 
 
 def _run(kernel: Executable, launch: Launch, arguments: Arguments) -> Outcome:
-    """Triton manages shared memory itself, and divides in lanes that a mask has turned off.
+    """Triton manages dynamic shared memory itself, and divides in lanes that a mask turns off.
 
     It also lets spare threads load copies of a small block and then drop them, which looks like
     a race with the thread that stores there. So a race within a program counts only if it has an
-    effect: running the threads in the opposite order must change the result.
+    effect: running the threads in another order must change the result. Backwards shows a missing
+    barrier. Lockstep shows a lost update, which threads that run one at a time never lose.
     """
     __tracebackhide__ = True
-    checks = Checks(launching.default_timeout(), Races.IN_GLOBAL_MEMORY, division=False)
+    checks = Checks(launching.default_timeout(), Races.OUTSIDE_DYNAMIC_SHARED, division=False)
     outcome = worker.run(kernel, launch, arguments, checks)
     report = outcome.report or {}
-    if report.get("kind") == "race" and report["other_block"] == report["block"]:
+    if "other_block" in report and report["other_block"] == report["block"]:
         tolerant = checks._replace(races=Races.BETWEEN_BLOCKS)
-        forwards, backwards = (
-            launching.rehearse(kernel, launch, arguments, tolerant._replace(reverse_threads=order))
-            for order in (False, True)
+        first, *others = (
+            launching.rehearse(kernel, launch, arguments, tolerant._replace(order=order))
+            for order in Order
         )
-        if forwards.contents == backwards.contents:
-            return forwards
+        if all(other.contents == first.contents for other in others):
+            return first
     return launching.without_finding(outcome, kernel, launch, checks)
 
 

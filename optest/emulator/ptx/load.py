@@ -40,7 +40,7 @@ class LoadedModule:
     folder belong to a library, so a finding points to the lines that call them."""
 
     def __init__(self, ptx: str, sources: Mapping[str, str], foreign: Sequence[Path] = ()) -> None:
-        self._ptx, self._sources = ptx, sources
+        self._sources = sources
         self._foreign = (*foreign, *toolchain.toolchain().foreign_folders)
         self._module = module = parse_module(ptx)
         stored = [each for each in module.variables.values() if each.space != "shared"]
@@ -68,7 +68,9 @@ class LoadedModule:
         return self._kernels[symbol]
 
     def _load(self, symbol: str, name: str) -> Executable:
-        key = [*toolchain.identity(), *_translator_sources(), self._ptx, symbol]
+        # The translation has only the numbers of files, so the same code elsewhere shares it.
+        code = repr((self._module.variables, self._module.functions, self._addresses))
+        key = [*toolchain.compiler_identity(), *_translator_sources(), code, symbol]
         try:
             folder = toolchain.build_once(key, lambda folder: self._build(symbol, folder))
         except UnknownInstruction as unknown:
@@ -144,5 +146,7 @@ class LoadedModule:
 
 @cache
 def _translator_sources() -> list[str]:
-    files = [*sorted(Path(__file__).parent.glob("*.py")), toolchain.RUNTIME / "ptx_abi.h"]
+    here = Path(__file__).parent
+    files = [*sorted(here.glob("*.py")), here.with_name("executable.py")]
+    files.append(toolchain.RUNTIME / "ptx_abi.h")
     return [file.read_text("utf-8") for file in files]

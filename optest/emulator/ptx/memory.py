@@ -162,6 +162,10 @@ def _copy(op: Operation) -> str:
         return f"ptx_wait_for_copies({op.read(op.operands[0], 'u32')});"
     if op.take("wait_all"):
         return "ptx_commit_copies(); ptx_wait_for_copies(0);"
+    if op.take("mbarrier"):
+        op.need("arrive"), op.need("b64")
+        barrier = address(op, op.operands[0], take_space(op))
+        return f"ptx_arrive_after_copies({barrier}, {bool(op.take('noinc')):d}, {op.site});"
     op.need("ca", "cg"), op.need("shared", "shared::cta"), op.need("global")
     _take_cache_hints(op)
     target, source, size, *rest = op.operands

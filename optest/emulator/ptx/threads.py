@@ -2,6 +2,7 @@
 
 import zlib
 
+from . import memory
 from .operation import Operation, Translator
 
 _BARRIER_IDS = 16
@@ -29,6 +30,27 @@ def _barrier(op: Operation) -> str:
     if action != "red":
         return f"{call};"
     return op.result(kind, call + {"popc": "", "and": " == 0", "or": " != 0"}[reduction])
+
+
+def _mbarrier(op: Operation) -> str:
+    """The forms that sm_80 has. runtime/ptx_mbarriers.h keeps the barriers."""
+    action = op.need("init", "inval", "arrive", "arrive_drop", "test_wait", "pending_count")
+    op.need("b64")
+    if action == "pending_count":
+        return op.result("u32", op.read(op.operands[1], "u64"))
+    where, *rest = op.operands[action not in ("init", "inval") :]
+    barrier = memory.address(op, where, memory.take_space(op))
+    if action == "inval":
+        return f"ptx_invalidate_mbarrier({barrier}, {op.site});"
+    op.take("acquire" if action == "test_wait" else "release"), op.take("cta")  # the defaults
+    if action == "test_wait":
+        phase = op.read(rest[0], "u32") if op.take("parity") else f"{op.read(rest[0], 'u64')} >> 32"
+        return op.result("pred", f"ptx_test_phase({barrier}, {phase}, {op.site})")
+    count = op.read(rest[0], "u32") if rest else "1"
+    if action == "init":
+        return f"ptx_init_mbarrier({barrier}, {count}, {op.site});"
+    how = f"{action == 'arrive_drop':d}, {not op.take('noComplete'):d}"
+    return op.result("b64", f"ptx_arrive({barrier}, {count}, {how}, {op.site})")
 
 
 def _with_predicate(op: Operation, outcome: str, value: str, predicate: str) -> str:
@@ -80,6 +102,7 @@ def _sleep(op: Operation) -> str:
 
 TRANSLATORS: dict[str, Translator] = {
     **dict.fromkeys(["bar", "barrier"], _barrier),
+    "mbarrier": _mbarrier,
     "shfl": _shuffle,
     "vote": _vote,
     "match": _match,

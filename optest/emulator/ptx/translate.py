@@ -7,7 +7,7 @@ and the checks of its memory accesses take most of the time, so the C is compile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..executable import PARAMETER_SLOT
+from ..executable import PARAMETER_SLOT, POISON
 from . import floats, integers, matrices, memory, threads
 from .operation import FLOATS, Operation, Translator, elements
 from .parse import (
@@ -163,7 +163,9 @@ class _FunctionWriter:
         self.code = "\n".join(
             [
                 f"{self.heading} {{",
-                f"u8 carry; Register {', '.join(['unused', *self._register_names.values()])};",
+                # A register that is never written must not hold a plausible zero.
+                f"u8 carry; Register r[{len(self._register_names) + 1}];",
+                f"__builtin_memset(r, {POISON}, sizeof r);",
                 *declarations,
                 f"u32 frame = ptx_push_local({frame_bytes});" * bool(frame_bytes),
                 *statements,
@@ -192,7 +194,7 @@ class _FunctionWriter:
         if (name, scope) not in self._registers:
             found, names = scope.find_register(name), self._register_names
             self._registers[name, scope] = (
-                names.setdefault((name, found[0].number), f"r{len(names)}") if found else None
+                names.setdefault((name, found[0].number), f"r[{len(names)}]") if found else None
             )
         return self._registers[name, scope]
 

@@ -1,12 +1,15 @@
 // What a kernel may touch, and the check of each access.
 #pragma once
 
+#include <map>
 #include <optional>
+#include <string>
 
 #include "fibers.h"
 #include "races.h"
 
 constexpr size_t MAX_PARAMETER_BYTES = 1 << 19;  // CUDA's 32764, each byte in a slot of its own
+constexpr int POISON = 0xFF;  // in each byte of fresh memory: NaN in every floating type, and -1
 
 extern "C" {
 alignas(256) char optest_parameters[MAX_PARAMETER_BYTES];
@@ -18,11 +21,16 @@ struct Region {
   int id;  // buffers count from 0, and variables follow them
   Storage storage;
   bool writable;
-  bool used = false;
+  bool used = false, has_copies = false;
   Shadow shadow = {};
 
   bool holds(uintptr_t address, uint64_t bytes) const {
     return address - start <= size && bytes <= size - (address - start);
+  }
+  uint64_t distance(uintptr_t address) const {
+    return address < start          ? start - address
+           : address < start + size ? 0
+                                    : address - start - size + 1;
   }
   bool is_shared() const {
     return storage == Storage::SHARED || storage == Storage::DYNAMIC_SHARED;
@@ -33,7 +41,32 @@ class Memory {
  public:
   std::vector<Region> buffers, variables;  // the variables in order of address
 
+  std::map<uintptr_t, int> aliases;  // of buffers, by the address at which each starts
+
   void start_launch() { shared_bytes_ = request.dynamic_shared_bytes; }
+
+  // What the last block left there would often be a plausible value.
+  void poison_shared() {
+    for (const Region& variable : variables)
+      memset(reinterpret_cast<void*>(variable.start), POISON, variable.size);
+  }
+
+  // An address in or near an alias, as one of the nearest such buffer. Any other is kept.
+  uintptr_t resolve(uintptr_t address) const {
+    if (aliases.empty()) return address;
+    uintptr_t resolved = address;
+    uint64_t least = NEAR;
+    const auto consider = [&](auto alias) {
+      const Region& buffer = buffers[alias->second];
+      const uintptr_t moved = address - alias->first + buffer.start;
+      if (const uint64_t distance = buffer.distance(moved); distance < least)
+        resolved = moved, least = distance;
+    };
+    const auto after = aliases.upper_bound(address);
+    if (after != aliases.begin()) consider(std::prev(after));
+    if (after != aliases.end()) consider(after);
+    return resolved;
+  }
 
   void check(uintptr_t address, uint64_t size, Kind kind, uintptr_t site) {
     if (stacks.holds(address) || size == 0) return;
@@ -46,13 +79,16 @@ class Memory {
       fail("read_only", region, address, size, kind, site);
   }
 
-  // Moves the write just checked to another time. An asynchronous copy is checked as it starts,
-  // and happens only when its thread waits for it.
-  void redate_write(uintptr_t address, uint64_t size, uint32_t time) {
-    if (request.races != Races::ALL) return;
-    Region& region = *variable_before(address);
-    for (Cell& cell : region.shadow.cells(address - region.start, size, region.size))
-      cell.write.time = time;
+  // An asynchronous copy is checked as a write when it starts, and happens only at the wait.
+  void start_copy(uintptr_t address, uint64_t size, uintptr_t site) {
+    if (rival_store_) race(rival_store_->clash);  // the bytes are not there to compare
+    for (Cell& cell : copied_cells(address, size))
+      cell.write = {IN_FLIGHT, current_thread, site, unsigned(Kind::WRITE)};
+  }
+
+  void end_copy(uintptr_t address, uint64_t size, uint32_t time) {
+    judge_rival_store();
+    for (Cell& cell : copied_cells(address, size)) cell.write.time = time;
   }
 
   bool is_writable_global(uintptr_t address) {
@@ -63,6 +99,7 @@ class Memory {
   // A read of unwritten shared memory is most often half of a race, which says more; so it is
   // reported only if the block ends without one.
   void end_block() {
+    judge_rival_store();
     if (!unwritten_read_) return;
     const auto [region, offset, size, access] = *unwritten_read_;
     current_thread = access.thread;
@@ -80,6 +117,19 @@ class Memory {
     Access access;
   };
 
+  struct Clash {
+    const Region* region;
+    uint64_t offset, size;
+    Access access, earlier;
+  };
+
+  // A store that nothing orders after another. It is checked before it is made, so only by the next
+  // store, or the end of the block, can we tell whether it changed the bytes.
+  struct RivalStore {
+    Clash clash;
+    std::string before;
+  };
+
   static constexpr uint64_t NEAR = 1 << 20;  // further from a variable, an address is just wild
 
   Region* variable_before(uintptr_t address) {
@@ -93,13 +143,8 @@ class Memory {
     if (slot < buffers.size()) return &buffers[slot];
     const Region* found = nullptr;
     uint64_t least = NEAR;
-    for (const Region& variable : variables) {
-      const uintptr_t start = variable.start, end = start + variable.size;
-      const uint64_t distance = address < start ? start - address
-                                : address < end ? 0
-                                                : address - end + 1;
-      if (distance < least) found = &variable, least = distance;
-    }
+    for (const Region& variable : variables)
+      if (variable.distance(address) < least) found = &variable, least = variable.distance(address);
     return found;
   }
 
@@ -120,20 +165,54 @@ class Memory {
 
   void track(Region& region, uint64_t offset, uint64_t size, Kind kind, uintptr_t site) {
     if (region.storage == Storage::SHARED && !region.used) count_shared(region, site);
+    if (request.races == Races::NONE || region.storage == Storage::COMPILER_GUARD) return;
+    if (kind != Kind::READ) judge_rival_store();
     const bool shared = region.is_shared();
-    if (request.races == Races::NONE || (shared && request.races != Races::ALL) ||
-        region.storage == Storage::COMPILER_GUARD)
-      return;
     const Access access = {ordering.now, current_thread, site, unsigned(kind)};
+    if (shared && !has_races_checked(region)) return check_arrival(region, offset, size, access);
     bool written = false;
     for (Cell& cell : region.shadow.cells(offset, size, region.size)) {
       if (shared) forget_earlier_blocks(cell);
       written |= cell.write.time != 0;
-      if (const Access* earlier = record(cell, access))
-        race(region, offset, size, access, *earlier);
+      if (const Access earlier = record(cell, access); earlier.time)
+        note({&region, offset, size, access, earlier});
     }
     if (shared && !written && (kind == Kind::READ || kind == Kind::ATOMIC) && !unwritten_read_)
       unwritten_read_ = {&region, offset, size, access};
+  }
+
+  static bool has_races_checked(const Region& shared) {
+    return request.races == Races::ALL ||
+           (request.races == Races::OUTSIDE_DYNAMIC_SHARED && shared.storage == Storage::SHARED);
+  }
+
+  // Even where races are tolerated, nothing may read what a copy has yet to bring.
+  static void check_arrival(Region& region, uint64_t offset, uint64_t size, Access access) {
+    if (!region.has_copies || Kind(access.kind) == Kind::WRITE) return;
+    for (const Cell& cell : region.shadow.cells(offset, size, region.size))
+      if (cell.write.time == IN_FLIGHT) race({&region, offset, size, access, cell.write});
+  }
+
+  Shadow::Span copied_cells(uintptr_t address, uint64_t size) {
+    if (request.races == Races::NONE) return {};
+    Region& region = *variable_before(address);
+    region.has_copies = true;
+    return region.shadow.cells(address - region.start, size, region.size);
+  }
+
+  static std::string_view bytes_at(const Clash& clash) {
+    return {reinterpret_cast<char*>(clash.region->start + clash.offset), clash.size};
+  }
+
+  __attribute__((noinline)) void note(const Clash& clash) {
+    if (!are_plain_stores(clash.access, clash.earlier)) race(clash);
+    if (!rival_store_) rival_store_ = {clash, std::string(bytes_at(clash))};
+  }
+
+  void judge_rival_store() {
+    if (!rival_store_) return;
+    if (bytes_at(rival_store_->clash) != rival_store_->before) race(rival_store_->clash);
+    rival_store_.reset();
   }
 
   static void forget_earlier_blocks(Cell& cell) {
@@ -149,11 +228,11 @@ class Memory {
       report("shared_limit", site, {{"size", shared_bytes_}});
   }
 
-  [[noreturn]] __attribute__((noinline)) static void race(const Region& region, uint64_t offset,
-                                                          uint64_t size, Access now,
-                                                          Access earlier) {
+  [[noreturn]] __attribute__((noinline)) static void race(const Clash& clash) {
+    const auto [region, offset, size, now, earlier] = clash;
+    current_thread = now.thread;
     report(earlier.time == IN_FLIGHT ? "missing_wait" : "race", now.site,
-           {{"region", region.id},
+           {{"region", region->id},
             {"offset", offset},
             {"size", size},
             {"access", now.kind},
@@ -175,6 +254,7 @@ class Memory {
 
   uint64_t shared_bytes_;
   std::optional<UnwrittenRead> unwritten_read_;
+  std::optional<RivalStore> rival_store_;
 };
 
 inline Memory memory;

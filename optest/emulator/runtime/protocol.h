@@ -13,13 +13,18 @@ struct Dim3 {
   uint64_t volume() const { return uint64_t(x) * y * z; }
 };
 
-enum class Races : uint32_t { NONE, BETWEEN_BLOCKS, IN_GLOBAL_MEMORY, ALL };  // those looked for
+// The races that are looked for.
+enum class Races : uint32_t { NONE, BETWEEN_BLOCKS, OUTSIDE_DYNAMIC_SHARED, ALL };
+
+// How a block's threads take turns. In lockstep, each lets the others run before it stores.
+enum class Order : uint32_t { FORWARDS, BACKWARDS, LOCKSTEP };
 
 struct Request {
   Dim3 grid, block;
   uint32_t dynamic_shared_bytes, shared_limit;
   Races races;
-  uint32_t check_division, reverse_threads, timeout_ticks;
+  Order order;
+  uint32_t check_division, timeout_ticks;
   uint32_t path_bytes, variable_count, buffer_count, parameter_bytes;
   uint64_t entry;  // from the start of the library; 0 for translated PTX, which names its own
 };
@@ -35,13 +40,14 @@ struct Variable {
 
 struct Buffer {
   uint64_t address, size, writable;
+  uint64_t alias;  // Python's address for it, if the kernel may come by that one too; else 0
 };
 
 struct Reply {
   uint32_t printed_bytes, finding_bytes;
 };
 
-// Buffer n lies in the middle of slot n, so a stray index still tells which buffer it has left.
+// Buffer n lies near the middle of slot n, so a stray index still tells which buffer it has left.
 constexpr uint64_t FIRST_SLOT = 1ull << 44;
 constexpr int SLOT_SHIFT = 36;
 constexpr int NO_REGION = -1, LOCAL_REGION = -2;  // in a finding, for want of a buffer or variable

@@ -79,6 +79,13 @@ void ptx_yield(void);
 u64 ptx_clock(void);
 u32 ptx_dynamic_shared_bytes(void);
 
+// mbarriers. A state has the phase in its high word, and the arrivals then pending in its low one.
+void ptx_init_mbarrier(u64 address, u32 count, u32 site);
+void ptx_invalidate_mbarrier(u64 address, u32 site);
+u64 ptx_arrive(u64 address, u32 count, int drops, int may_complete, u32 site);
+void ptx_arrive_after_copies(u64 address, int is_counted, u32 site);
+int ptx_test_phase(u64 address, u32 parity, u32 site);
+
 void ptx_report(const char* finding, u32 site);
 u64 ptx_divide_by_zero(u32 site);
 int ptx_printf(u64 format, u64 arguments, u32 site);

@@ -18,6 +18,7 @@ class LocalMemory {
     const u32 frame = (used_[current_thread] + FRAME_ALIGNMENT - 1) & -FRAME_ALIGNMENT;
     if (u64(frame) + size > BYTES) raise(SIGSEGV);  // as an overflow of the other stack would
     used_[current_thread] = frame + size;
+    memset(reinterpret_cast<void*>(LOCAL_WINDOW + start() + frame), POISON, size);
     return start() + frame;
   }
 
@@ -44,12 +45,24 @@ inline LocalMemory local_memory;
 // is the latest that a GPU may deliver it.
 struct AsyncCopies {
   struct Copy {
-    u64 target, group;
+    u64 target, group, number;
     u32 size;
     char bytes[WIDEST_ACCESS];
+    u32 tied_at;  // the time at which it was tied to an mbarrier, or 0
   };
   std::deque<Copy> in_flight;
-  u64 open_group = 0;
+  u64 open_group = 0, started = 0;
+
+  // Delivers copies, oldest first, for as long as they are due. One that is tied to an mbarrier
+  // counts as made before that arrival, even if it is its thread's wait or end that brings it.
+  template <class IsDue>
+  void deliver(IsDue is_due) {
+    for (; !in_flight.empty() && is_due(in_flight[0]); in_flight.pop_front()) {
+      const Copy& copy = in_flight[0];
+      memory.end_copy(copy.target, copy.size, copy.tied_at ? copy.tied_at : ordering.now);
+      memcpy(reinterpret_cast<void*>(copy.target), copy.bytes, copy.size);
+    }
+  }
 };
 
 inline AsyncCopies async_copies[MAX_THREADS];
@@ -72,6 +85,8 @@ extern "C" {
 u32 ptx_site;
 
 void* ptx_access(u64 address, u32 size, int use, u32 site) {
+  if (request.order == Order::LOCKSTEP && use == (WRITE | GLOBAL_ONLY)) scheduler.yield();
+  address = memory.resolve(address);
   void* pointer = reinterpret_cast<void*>(address);
   const Kind kind = Kind(use % VOLATILE);
   const bool local = IN_WINDOW(address, LOCAL_WINDOW);
@@ -95,8 +110,9 @@ void ptx_fence(int whole_device) { ordering.release(whole_device); }
 
 void ptx_copy_async(u64 target, u64 source, u32 size, u32 source_size, u32 site) {
   AsyncCopies& copies = async_copies[current_thread];
-  AsyncCopies::Copy copy = {target, copies.open_group, size, {}};  // what is not read is zero
-  if (source_size) {
+  AsyncCopies::Copy copy = {target, copies.open_group, copies.started++, size, {}};
+  if (source_size) {  // what is not read is zero
+    source = memory.resolve(source);
     source_size = std::min(source_size, size);
     if (source % size) memory.misaligned(source, size, site);
     if (IN_WINDOW(source, SHARED_WINDOW)) report("wrong_space", site);
@@ -104,20 +120,15 @@ void ptx_copy_async(u64 target, u64 source, u32 size, u32 source_size, u32 site)
     memcpy(copy.bytes, reinterpret_cast<void*>(source), source_size);
   }
   ptx_access(target, size, WRITE, site);
-  memory.redate_write(target, size, IN_FLIGHT);
+  memory.start_copy(target, size, site);
   copies.in_flight.push_back(copy);
 }
 
 void ptx_commit_copies() { ++async_copies[current_thread].open_group; }
 
 void ptx_wait_for_copies(u32 groups_left) {
-  auto& [in_flight, open_group] = async_copies[current_thread];
-  for (; !in_flight.empty() && in_flight[0].group + groups_left < open_group;
-       in_flight.pop_front()) {
-    const AsyncCopies::Copy& copy = in_flight[0];
-    memcpy(reinterpret_cast<void*>(copy.target), copy.bytes, copy.size);
-    memory.redate_write(copy.target, copy.size, ordering.now);
-  }
+  AsyncCopies& copies = async_copies[current_thread];
+  copies.deliver([&](const auto& copy) { return copy.group + groups_left < copies.open_group; });
 }
 
 u32 ptx_barrier(int predicate, int label, u32 site) {

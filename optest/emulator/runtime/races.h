@@ -2,7 +2,7 @@
 //
 // A clock advances at each synchronisation. Every piece of writable memory remembers its last
 // write and two other accesses, each with its time. An earlier access is ordered before this one
-// if a barrier, a __syncwarp or a fence and an atomic lie between them.
+// if a barrier, an mbarrier, a __syncwarp or a fence and an atomic lie between them.
 #pragma once
 
 #include <string.h>
@@ -19,12 +19,20 @@ using optest::WARP_SIZE;
 
 constexpr unsigned MAX_THREADS = 1024;
 constexpr unsigned MAX_WARPS = MAX_THREADS / WARP_SIZE;
+constexpr unsigned ALL_LANES = ~0u;
 constexpr int TIME_BITS = 30;
 // The time of an asynchronous copy that nobody has waited for, which precedes nothing.
 constexpr uint32_t IN_FLIGHT = (1u << TIME_BITS) - 1;
 
+template <class Visit>
+void each_lane(unsigned lanes, Visit visit) {
+  for (; lanes; lanes &= lanes - 1) visit(unsigned(__builtin_ctz(lanes)));
+}
+
 // For each warp of the block, the time before which its accesses are known to have happened.
 using WarpTimes = std::array<uint32_t, MAX_WARPS>;
+// The same for each thread. It stays empty, and costs nothing, until an mbarrier is used.
+using ThreadTimes = std::vector<uint32_t>;
 
 struct Access {
   uint64_t time : TIME_BITS;  // 0: none yet
@@ -52,6 +60,8 @@ class Ordering {
     last_barrier_ = block_start = advance();
     block_has_acquired_ = false;
     blocks_.push_back({block_start, 0});
+    fenced_ = 0;
+    heard_.clear();
   }
 
   void barrier() { last_barrier_ = advance(); }
@@ -64,30 +74,54 @@ class Ordering {
 
   void pass(unsigned warp, const WarpTimes& barrier) { merge(warps_[warp], barrier); }
 
+  // An mbarrier does the same for single threads.
+  void arrive(ThreadTimes& barrier) {
+    barrier.resize(blockDim.volume());
+    if (!heard_.empty()) merge(barrier, heard_[current_thread]);
+    const unsigned warp = current_thread / WARP_SIZE;
+    for (unsigned other = 0; other < barrier.size(); ++other) {
+      const uint32_t synced =
+          other / WARP_SIZE == warp ? threads_[current_thread].synced_with[other % WARP_SIZE] : 0;
+      barrier[other] = std::max({barrier[other], warps_[warp][other / WARP_SIZE], synced});
+    }
+    barrier[current_thread] = advance();
+  }
+
+  void pass(const ThreadTimes& barrier) {
+    if (heard_.empty()) heard_.assign(blockDim.volume(), ThreadTimes(blockDim.volume()));
+    merge(heard_[current_thread], barrier);
+  }
+
   // Each lane learns all that the others knew, as vector clocks do.
   void sync_warp(unsigned first_thread, unsigned lanes) {
     uint32_t known[WARP_SIZE] = {};
     advance();
-    for (unsigned rest = lanes; rest; rest &= rest - 1) {
-      const int lane = __builtin_ctz(rest);
-      for (int other = 0; other < WARP_SIZE; ++other)
-        known[other] = std::max(known[other], threads_[first_thread + lane].synced_with[other]);
-      known[lane] = now;
-    }
-    for (unsigned rest = lanes; rest; rest &= rest - 1)
-      memcpy(threads_[first_thread + __builtin_ctz(rest)].synced_with, known, sizeof known);
+    // Of a whole warp, nothing that a lane knew is later than now.
+    if (lanes != ALL_LANES)
+      each_lane(lanes,
+                [&](unsigned lane) { merge(known, threads_[first_thread + lane].synced_with); });
+    each_lane(lanes, [&](unsigned lane) { known[lane] = now; });
+    each_lane(lanes, [&](unsigned lane) {
+      memcpy(threads_[first_thread + lane].synced_with, known, sizeof known);
+    });
+    if (heard_.empty()) return;
+    ThreadTimes& all = heard_[first_thread + __builtin_ctz(lanes)];
+    each_lane(lanes, [&](unsigned lane) { merge(all, heard_[first_thread + lane]); });
+    each_lane(lanes, [&](unsigned lane) { heard_[first_thread + lane] = all; });
   }
 
-  // A fence publishes what came before it to whoever next uses an atomic. Which address carried
-  // the signal is not tracked, so a wrong hand-over may pass, but a right one is never reported.
+  // A fence publishes what came before it to whoever next uses an atomic; to other blocks, only
+  // once this one has followed it with an atomic. Which address carried the signal is not tracked,
+  // so a wrong hand-over may pass, but a right one is never reported.
   void release(bool whole_device) {
     threads_[current_thread].released = advance();
-    if (whole_device) blocks_.back().released = now;
+    if (whole_device) fenced_ = now;
   }
 
   void acquire() {
     threads_[current_thread].acquired = now;
     block_has_acquired_ = true;
+    blocks_.back().released = fenced_;
   }
 
   bool precedes(Access earlier) const {
@@ -100,7 +134,8 @@ class Ordering {
     const bool same_warp = earlier.thread / WARP_SIZE == current_thread / WARP_SIZE;
     return (same_warp && earlier.time < self.synced_with[earlier.thread % WARP_SIZE]) ||
            earlier.time < warps_[current_thread / WARP_SIZE][earlier.thread / WARP_SIZE] ||
-           (earlier.time < other.released && earlier.time < self.acquired);
+           (earlier.time < other.released && earlier.time < self.acquired) ||
+           (!heard_.empty() && earlier.time < heard_[current_thread][earlier.thread]);
   }
 
   uint64_t block_of(Access access) const {
@@ -116,8 +151,9 @@ class Ordering {
     uint32_t released, acquired, synced_with[WARP_SIZE];
   };
 
-  static void merge(WarpTimes& into, const WarpTimes& from) {
-    for (unsigned warp = 0; warp < MAX_WARPS; ++warp) into[warp] = std::max(into[warp], from[warp]);
+  template <class Times>
+  static void merge(Times& into, const Times& from) {
+    for (size_t i = 0; i < std::size(from); ++i) into[i] = std::max(into[i], from[i]);
   }
 
   uint32_t advance() {
@@ -125,11 +161,12 @@ class Ordering {
     return now;
   }
 
-  uint32_t last_barrier_;
+  uint32_t last_barrier_, fenced_;
   bool block_has_acquired_;
   std::vector<Block> blocks_;
   Thread threads_[MAX_THREADS];
   WarpTimes warps_[MAX_WARPS];
+  std::vector<ThreadTimes> heard_;  // by each thread, through mbarriers
 };
 
 inline Ordering ordering;
@@ -153,19 +190,38 @@ inline bool is_known(const Cell& cell, Access earlier) {
          (is_own(cell.others[0]) || is_own(cell.others[1]));
 }
 
-// Records `access` in the cell, and returns the earlier one that it races with, if any.
-inline const Access* record(Cell& cell, Access access) {
+// Two such stores need no order if they store the same bytes, as threads that set a flag do.
+inline bool are_plain_stores(Access access, Access earlier) {
+  return Kind(access.kind) == Kind::WRITE && Kind(earlier.kind) == Kind::WRITE &&
+         earlier.time != IN_FLIGHT;
+}
+
+// Records `access` in the cell, and returns an earlier one that conflicts with it and that nothing
+// orders, or one of time 0. It returns the other of two plain stores only if there is no worse.
+inline Access record(Cell& cell, Access access) {
   const Kind kind = Kind(access.kind);
-  for (Access* earlier : {&cell.write, &cell.others[0], &cell.others[1]})
-    if (conflict(kind, Kind(earlier->kind)) && !ordering.precedes(*earlier)) {
-      if (!is_known(cell, *earlier)) return earlier;
+  Access rival = {};
+  for (Access* earlier : {&cell.write, &cell.others[0], &cell.others[1]}) {
+    if (!conflict(kind, Kind(earlier->kind)) || ordering.precedes(*earlier)) continue;
+    if (is_known(cell, *earlier))
       *earlier = {};
-    }
-  if (kind == Kind::WRITE || (kind == Kind::EXCHANGE && !cell.write.time)) cell = {access, {}};
-  // Keep two unordered accesses: whichever thread writes next, one of them is another's.
-  else
-    cell.others[!ordering.precedes(cell.others[0])] = access;
-  return nullptr;
+    else if (are_plain_stores(access, *earlier))
+      rival = *earlier;
+    else
+      return *earlier;
+  }
+  auto& [first, second] = cell.others;
+  if (kind == Kind::WRITE ? !rival.time : kind == Kind::EXCHANGE && !cell.write.time) {
+    cell = {access, {}};
+  } else if (!ordering.precedes(first)) {
+    // Keep two unordered accesses: whichever thread writes next, one of them is another's.
+    second = access;
+  } else {
+    // An access of another kind has other conflicts, so it is kept too if there is room.
+    if (first.time && first.kind != access.kind && ordering.precedes(second)) second = first;
+    first = access;
+  }
+  return rival;
 }
 
 // The cells of one region: one per word, until something accesses less than a word.

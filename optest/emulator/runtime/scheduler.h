@@ -9,13 +9,6 @@
 using optest::Bits;
 using optest::Collective;
 
-constexpr unsigned ALL_LANES = ~0u;
-
-template <class Visit>
-void each_lane(unsigned lanes, Visit visit) {
-  for (; lanes; lanes &= lanes - 1) visit(unsigned(__builtin_ctz(lanes)));
-}
-
 class Scheduler {
  public:
   // A step that the lanes in `group` take as one, given what each of them brought.
@@ -38,7 +31,7 @@ class Scheduler {
     do {
       while (any_warp(&Warp::ready))
         for (unsigned turn = 0; turn < warp_count_; ++turn)
-          run_warp(request.reverse_threads ? warp_count_ - 1 - turn : turn);
+          run_warp(backwards() ? warp_count_ - 1 - turn : turn);
     } while (release_barrier());
     for (CountedBarrier& barrier : counted_)
       if (barrier.arrived) barrier = {};
@@ -120,6 +113,8 @@ class Scheduler {
     WarpTimes known;
   };
 
+  static bool backwards() { return request.order == Order::BACKWARDS; }
+
   bool any_warp(unsigned Warp::* state) const {
     return std::any_of(warps_, warps_ + warp_count_, [&](const Warp& warp) { return warp.*state; });
   }
@@ -152,7 +147,7 @@ class Scheduler {
     Warp& warp = warps_[index];
     while (warp.ready) {
       for (unsigned lanes = std::exchange(warp.ready, 0); lanes;) {
-        const int lane = request.reverse_threads ? 31 - __builtin_clz(lanes) : __builtin_ctz(lanes);
+        const int lane = backwards() ? 31 - __builtin_clz(lanes) : __builtin_ctz(lanes);
         lanes ^= 1u << lane;
         resume(index * WARP_SIZE + lane);
       }

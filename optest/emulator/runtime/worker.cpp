@@ -10,6 +10,7 @@
 #include <string>
 
 #include "ptx_matrices.h"
+#include "ptx_mbarriers.h"
 
 namespace {
 
@@ -119,12 +120,13 @@ void map_slot(size_t slot, const Buffer& buffer) {
 }
 
 void receive_arguments() {
-  memory.buffers.clear();
+  memory.buffers.clear(), memory.aliases.clear();
   for (const Buffer& buffer : receive_all<Buffer>(request.buffer_count)) {
     const int slot = memory.buffers.size();
     map_slot(slot, buffer);
     memory.buffers.push_back(
         {buffer.address, buffer.size, slot, Storage::GLOBAL, buffer.writable != 0});
+    if (buffer.alias) memory.aliases[buffer.alias] = slot;
   }
   receive(optest_parameters, request.parameter_bytes);
   for (const Region& buffer : memory.buffers)
@@ -142,6 +144,7 @@ void run_grid(uintptr_t kernel) {
       for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x, ++current_block) {
         ticks_in_block = 0;
         ordering.start_block();
+        if (!request.entry) memory.poison_shared(), mbarriers.clear();
         scheduler.run_block();
         memory.end_block();
       }

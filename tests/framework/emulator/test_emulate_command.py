@@ -20,7 +20,33 @@ __global__ void weigh(Span span) {
   if (t == 0) printf("kernel\n");
 }
 
+struct Node { Node* next; int value; };
+__device__ Node* first;
+__global__ void close_ring(Node* head) { first = head, head->next->next = head; }
+__global__ void walk(Node* head, int past) {
+  for (Node* at = first->next; at != head; at = at->next) total += at[past].value;
+}
+
+// One pointer is stored by the host, and two by a kernel.
+int ring(char fault) {
+  Node *head, *tail, own = {nullptr, 5};
+  cudaMalloc(&head, sizeof own), cudaMalloc(&tail, sizeof own);
+  cudaMemcpy(tail, &own, sizeof own, cudaMemcpyHostToDevice);
+  cudaMemcpy(head, &tail, sizeof tail, cudaMemcpyHostToDevice);
+  close_ring<<<1, 1>>>(head);
+  walk<<<1, 1>>>(head, fault == 'p');
+  int* counted;
+  cudaGetSymbolAddress((void**)&counted, total);
+  weigh<<<1, 1>>>(Span{1, counted});
+  if (fault == 'f') cudaFree(tail);
+  cudaMemcpy(&own, tail, sizeof own, cudaMemcpyDeviceToHost);
+  cudaMemcpyFromSymbol(&own.value, total, sizeof total);
+  return own.next == head ? own.value : 0;
+}
+
 int main(int, char** arguments) {
+  int one = 1;
+  if (*arguments[1] == 'r') return cudaMemcpyToSymbol(weights, &one, 4), ring(*arguments[2]);
   const int count = atoi(arguments[1]), bytes = atoi(arguments[2]);
   int items[8] = {1, 2, 3, 4}, given[2] = {STEP, SCALE}, sum;
   cudaDeviceProp device;
@@ -85,13 +111,20 @@ def test_a_program_gives_its_output_and_its_status(folder):
             ],
         ),
         (("4", "20"), ["cudaMemcpy: 20 bytes from byte 0 overrun a buffer of 16"]),
+        (("ring", "past"), ["walk: out-of-bounds 4-byte read at byte 24 of the buffer that a"]),
+        (("ring", "freed"), ["cudaMemcpy: 0x", "outside every buffer on the device"]),
     ],
 )
 def test_a_finding_ends_the_program(folder, arguments, words):
     done = weigh(folder, *arguments)
     assert done.returncode == 1
     assert all(part in done.stderr for part in words), done.stderr
-    assert done.stdout.startswith("sm_80")
+    assert done.stdout.startswith("sm_80") or "ring" in arguments
+
+
+def test_pointers_may_be_stored_in_device_memory(folder):
+    done = weigh(folder, "ring", "whole")
+    assert (done.returncode, done.stderr) == (10, "")
 
 
 @pytest.mark.parametrize(("words", "message"), [((), "name a source"), (("no.cu",), "no.cu")])

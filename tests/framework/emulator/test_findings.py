@@ -138,13 +138,36 @@ ORDERING = {
     ),
     "atomic missing": ("y[blockIdx.x] += x[i];  // here", "race within a block.*atomic"),
     "atomic missing between blocks": ("if (t == 0) y[0] += x[i];  // here", "race between blocks"),
-    "block index forgotten": ("y[t] = x[i];  // here", "race between blocks on index 0 of args.1."),
+    "block index forgotten": ("y[t] = i;  // here", "race between blocks on index 0 of args.1."),
+    "one store differs": ("y[0] = i == 127;  // here", "two threads write"),
+    "equal stores, then a read": ("y[0] = 1;\nif (i == 1) y[1] = y[n];  // here", "race within"),
+    "equal stores, then another": (
+        "y[blockIdx.x] = 1;\nif (t == 63) y[blockIdx.x + n] = 2;  // here",
+        "race within",
+    ),
+    "structs copied to one place": (
+        "if (t < 2) ((float3*)y)[0] = ((const float3*)(t ? y + 8 : x))[n];  // here",
+        "race within",
+    ),
+    "fence after the signal": (
+        "if (t) return;\ny[1 + blockIdx.x] = 1;\nfloat seen = atomicAdd(y, 1.f); __threadfence();\n"
+        "if (seen == 1) y[3] = y[1];  // here",
+        "race between blocks",
+    ),
     "barrier is not for the grid": (
         "y[i] = 1;\n__syncthreads();\nif (i == 64) y[i] = y[0];  // here",
         "race between blocks",
     ),
     "plain store beside atomics": (
         "if (i == 0) y[0] = 0;\natomicAdd(y, 1.f);  // here",
+        "race within",
+    ),
+    "read hidden by its thread's atomic": (
+        "if (i == 0) y[1] = y[n];\natomicAdd(y, 1.f);  // here",
+        "race within",
+    ),
+    "atomic hidden by its thread's read": (
+        "if (i == 0) atomicAdd(y, 1.f);\ny[1 + i % 64] = y[n];  // here",
         "race within",
     ),
     "fence missing": (
@@ -213,6 +236,13 @@ def test_report_names_the_callers_and_three_coordinates():
     finding = finding_of(body, preamble=helper, grid=(1, 3), block=(4, 1, 2), n=128)
     assert "by block (0, 2, 0), thread (3, 0, 1)" in str(finding)
     assert f"called from source.cu:8: {body}" in str(finding)
+
+
+def test_threads_may_store_the_same_value():
+    body = "__shared__ bool any; any = true; __syncthreads(); y[n] = any * x[i]; }"
+    y = np.zeros(1, np.float32)
+    optest.RawKernel(HEAD + body, "k")(2, 64, (np.full(128, 3, np.float32), y, np.int32(0)))
+    assert y == 3
 
 
 def test_race_checks_can_be_turned_off_alone():

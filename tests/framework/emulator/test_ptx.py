@@ -9,7 +9,9 @@ import pytest
 import optest
 from optest.emulator.findings import Finding
 from optest.emulator.function import shipped_function
+from optest.emulator.ptx.load import LoadedModule
 from optest_kernels import UnsupportedError
+from optest_kernels.core import nvrtc
 from optest_kernels.core.cuda_launch import Launch
 from optest_kernels.core.cuda_program import Program
 
@@ -20,6 +22,14 @@ PREAMBLE = """
     :: "r"(unsigned(__cvta_generic_to_shared(to))), "l"(from), "r"(bytes) : "memory")
 #define COMMIT() asm volatile("cp.async.commit_group;")
 #define WAIT(left) asm volatile("cp.async.wait_group " #left ";" ::: "memory")
+#define SHARED(p) "r"(unsigned(__cvta_generic_to_shared(p)))
+#define INIT(count) __shared__ long long b; \\
+    if (!t) asm volatile("mbarrier.init.shared.b64 [%0], " #count ";" :: SHARED(&b) : "memory");
+#define ARRIVE(how, more) asm volatile("{ .reg .b64 state; mbarrier." how \\
+    ".shared.b64 state, [%0]" more "; }" :: SHARED(&b) : "memory")
+#define TIE() asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" :: SHARED(&b))
+#define AWAIT(parity) asm volatile("{ .reg .pred p; again: mbarrier.test_wait.parity.shared.b64" \\
+    " p, [%0], " #parity "; @!p bra again; }" :: SHARED(&b) : "memory")
 __constant__ float weights[4] = {1, 2, 3, 4};
 __device__ int launches;
 __device__ __noinline__ float element(const float* p, int i) { return p[i]; }
@@ -131,6 +141,41 @@ WRONG = {
         "waits for 96 threads, and only 64 come",
         'if (t < 64) BARRIER("sync", 1, 96);  // here',
     ),
+    "copy_over_a_store": (
+        "race",
+        "two threads write",
+        "if (!t) s[n] = 1;\nif (t == 1) COPY(s, x, 4);  // here",
+    ),
+    "stores_that_differ": ("race", "two threads write", "y[n] = t == 127;  // here"),
+    "mbarrier_used_too_soon": ("race", "'b'", 'INIT(128)\nARRIVE("arrive", "");  // here'),
+    "mbarrier_never_set_up": (
+        "divergent_barrier",
+        "be set up",
+        '__shared__ long long b;\nARRIVE("arrive", "");  // here',
+    ),
+    "mbarrier_completed_by_mistake": (
+        "divergent_barrier",
+        "2 pending",
+        'INIT(2) __syncthreads();\nARRIVE("arrive.noComplete", ", 2");  // here',
+    ),
+    "write_after_an_mbarrier": (
+        "race",
+        "'s'",
+        'INIT(128) __syncthreads(); ARRIVE("arrive", ""); s[t] = 1; AWAIT(0);\n'
+        "y[t] = s[127 - t];  // here",
+    ),
+    "mbarrier_counts_too_few": (
+        "race",
+        "'s'",
+        'INIT(1) __syncthreads(); if (t < 2) s[t] = 1; if (!t) ARRIVE("arrive", ""); AWAIT(0);\n'
+        "if (t == 64) y[t] = s[1];  // here",
+    ),
+    "mbarrier_not_awaited": (
+        "missing_wait",
+        "in flight",
+        "INIT(128) __syncthreads(); COPY(s + t, x + t, 4); TIE(); __syncthreads();\n"
+        "y[t] = s[t];  // here",
+    ),
     "barrier_of_half_a_warp": (
         "divergent_barrier",
         "whole warps",
@@ -156,6 +201,37 @@ RIGHT = {
         'if (t < 32) s[t] = x[t]; if (t < 64) BARRIER("sync", 1, 64);'
         'if (t >= 32 && t < 96) BARRIER("sync", 2, 64); if (t / 32 == 2) y[t] = s[t - 64];',
         np.where(T // 32 == 2, X - 64, 0),
+    ),
+    "copies_through_an_mbarrier": (
+        "INIT(128) __syncthreads(); COPY(s + t, x + t, 4); TIE(); AWAIT(0); y[t] = s[127 - t];",
+        X[::-1],
+    ),
+    "a_producer_returns_with_copies_tied": (
+        "INIT(64) __syncthreads(); if (t < 64) { COPY(s + t, x + t, 4); TIE(); return; }"
+        "AWAIT(0); y[t] = s[t - 64];",
+        [*[0] * 64, *X[:64]],
+    ),
+    "one_lane_speaks_for_its_warp": (
+        "INIT(4) __syncthreads(); s[t] = x[t]; __syncwarp();"
+        'if (t % 32 == 0) { ARRIVE("arrive", ""); AWAIT(0); } __syncwarp(); y[t] = s[127 - t];',
+        X[::-1],
+    ),
+    "threads_drop_out_of_an_mbarrier": (
+        'INIT(128) __syncthreads(); if (t > 1) { ARRIVE("arrive_drop", ""); return; }'
+        'ARRIVE("arrive", ""); AWAIT(0); s[t] = x[t]; ARRIVE("arrive", ""); AWAIT(1);'
+        "y[t] = s[1 - t];",
+        [2, 1, *[0] * 126],
+    ),
+    "one_flag_for_all": ("s[0] = 1; __syncthreads(); y[t % 2] = s[n];", T < 2),
+    "unwritten_register": (
+        'asm volatile("{ .reg .f32 never; mov.f32 %0, never; }" : "=f"(y[t]));',
+        np.nan,
+    ),
+    "unwritten_local": ("float own[4]; own[n] = 1; y[t] = own[1 + t % 3];", np.nan),
+    "half_written_vector": (
+        "__shared__ float2 pairs[128]; ((float*)pairs)[2 * t + n] = 1; __syncthreads();"
+        "float2 v = pairs[t]; y[t] = v.x + v.y;",
+        np.nan,
     ),
     "counted_vote": (
         'int count; asm volatile("{ .reg .pred p; setp.lt.u32 p, %1, 70;'
@@ -279,6 +355,33 @@ def test_a_hand_over_through_libcudacxx_atomics():
         kernel(1, 64, (y, False))
     kernel(1, 64, (y, True))
     assert y.tolist() == [1, 7, 7]
+
+
+def test_a_pipeline_through_libcudacxx_barriers():
+    code = """#include <cuda/barrier>
+    __global__ void k(const float* x, float* y) {
+      __shared__ cuda::barrier<cuda::thread_scope_block> ready;
+      __shared__ float s[64];
+      const int t = threadIdx.x;
+      if (!t) init(&ready, 64);
+      __syncthreads();
+      for (int part = 0; part < 2; ++part) {
+        cuda::memcpy_async(s + t, x + 64 * part + t, sizeof *x, ready);
+        ready.arrive_and_wait();
+        y[64 * part + t] = s[63 - t];
+        ready.arrive_and_wait();
+      }
+    }"""
+    optest.RawKernel(code, "k")(1, 64, (X, y := np.zeros_like(X)))
+    np.testing.assert_array_equal(y, X.reshape(2, 64)[:, ::-1].ravel())
+
+
+def test_the_same_code_in_another_folder_is_translated_once():
+    ptx = nvrtc.compile_program(Program("__global__ void k() {}", "k.cu", ("k",)), "sm_80").ptx
+    here, there = (
+        LoadedModule(f'{ptx}\n.file 1 "/{folder}/k.cu"', {}).kernel("_Z1kv", "k") for folder in "ab"
+    )
+    assert here.path == there.path
 
 
 def test_results_are_those_of_the_ptx():

@@ -113,7 +113,7 @@ __global__ void k(const T* a, const T* b, Sum* c, int a_stride, int b_stride, in
   fragment<matrix_a, M, N, 16, T, LayoutA> x;
   fragment<matrix_b, M, N, 16, T, LayoutB> y;
   fragment<accumulator, M, N, 16, Sum> sum;
-  load_matrix_sync(x, a, a_stride);
+  load_matrix_sync(x, a + (lanes > 32) * threadIdx.x / 16 * 8, a_stride);
   load_matrix_sync(y, b, b_stride);
   load_matrix_sync(sum, c, N, mem_row_major);
   for (auto& element : sum.x) element += element;
@@ -129,12 +129,14 @@ SQUARE = "k<half, float, 16, 16, row_major, col_major>"
         (SQUARE, np.float16, np.float32),
         ("k<half, half, 8, 32, col_major, row_major>", np.float16, np.float16),
         ("k<signed char, int, 32, 8, row_major, col_major>", np.int8, np.int32),
+        ("k<unsigned char, int, 16, 16, col_major, row_major>", np.uint8, np.int32),
     ],
 )
 def test_wmma(name, factor, total):
     *_, m, n, a_layout, b_layout = name.strip(">").split(", ")
     m, n, rng = int(m), int(n), np.random.default_rng(0)
     a, b, c = (rng.integers(-9, 10, shape) for shape in [(m, 16), (16, n), (m, n)])
+    a, b = a.astype(factor).astype(int), b.astype(factor).astype(int)
     stored = [
         np.ascontiguousarray(x if layout == "row_major" else x.T, factor)
         for x, layout in [(a, a_layout), (b, b_layout)]
@@ -146,7 +148,12 @@ def test_wmma(name, factor, total):
 
 @pytest.mark.parametrize(
     ("stride", "lanes", "kind"),
-    [(24, 32, "out_of_bounds"), (12, 32, "misaligned"), (16, 31, "divergent_warp")],
+    [
+        (24, 32, "out_of_bounds"),
+        (12, 32, "misaligned"),
+        (16, 31, "divergent_warp"),
+        (16, 33, "divergent_warp"),
+    ],
 )
 def test_wmma_is_checked(stride, lanes, kind):
     a, c = np.zeros((16, 16), np.float16), np.zeros((16, 16), np.float32)

@@ -11,6 +11,9 @@ from optest.emulator.findings import Finding
 torch = pytest.importorskip("torch")
 triton = pytest.importorskip("triton")
 tl = pytest.importorskip("triton.language")
+gluon = pytest.importorskip("triton.experimental.gluon")
+gl = pytest.importorskip("triton.experimental.gluon.language")
+async_copy = pytest.importorskip("triton.experimental.gluon.language.nvidia.ampere").async_copy
 libdevice = pytest.importorskip("triton.language.extra.libdevice")
 
 
@@ -78,7 +81,87 @@ def test_a_missing_barrier_is_found_and_spare_threads_are_no_race():
         reverse_kernel[(2,)](x, y, True)
 
 
-@triton.autotune([triton.Config({"STEP": step}, num_stages=3) for step in (16, 32)], key=["k"])
+@triton.jit
+def count_kernel(bins, counts):
+    own = counts + tl.load(bins + tl.arange(0, 128))
+    tl.store(own, tl.load(own) + 1)
+
+
+def test_a_lost_update_is_found_though_either_order_of_threads_hides_it():
+    bins, counts = torch.arange(128, device="cuda").int(), torch.zeros(128, device="cuda")
+    count_kernel[(1,)](bins, counts)
+    assert counts.tolist() == [1] * 128
+    with pytest.raises(Finding, match=r"(?s)race within a block.*tl\.store\(own"):
+        count_kernel[(1,)](bins // 2, counts)
+
+
+@triton.jit
+def ptx(text: tl.constexpr, constraints: tl.constexpr, operands):
+    return tl.inline_asm_elementwise(text, constraints, operands, tl.int32, False, 1)
+
+
+@triton.jit
+def staged_kernel(x, y, SKIP: tl.constexpr):
+    i = tl.arange(0, 128)
+    stage = ptx("{ .shared .b32 stage[128]; mov.u32 $0, stage; }", "=r,r", [i])
+    ptx("cp.async.ca.shared.global [$1], [$2], 4;", "=r,r,l", [stage + 4 * i, x + i])
+    if SKIP != "wait":
+        ptx("cp.async.wait_all;", "=r,r", [i])
+    if SKIP != "barrier":
+        tl.debug_barrier()
+    tl.store(y + i, ptx("ld.shared.b32 $0, [$1];", "=r,r", [stage + 4 * (127 - i)]))
+
+
+def test_shared_memory_of_inline_ptx_needs_its_wait_and_its_barrier():
+    x = torch.arange(128, device="cuda").int()
+    staged_kernel[(1,)](x, y := torch.empty_like(x), "")
+    assert torch.equal(y, x.flip(0))
+    for skipped, kind in {"wait": "missing_wait", "barrier": "race"}.items():
+        with pytest.raises(Finding, match=r'(?s)\d: ptx\("cp.async.ca') as caught:
+            staged_kernel[(1,)](x, y, skipped)
+        assert caught.value.kind == kind
+        assert ': tl.store(y + i, ptx("ld.shared' in str(caught.value)
+
+
+@gluon.jit
+def gluon_kernel(x, y, WAITS: gl.constexpr):
+    layout: gl.constexpr = gl.BlockedLayout([1], [32], [4], [0])
+    i = gl.arange(0, 128, layout)
+    stage = gl.allocate_shared_memory(gl.float32, [128], gl.SwizzledSharedLayout(1, 1, 1, [0]))
+    async_copy.async_load(stage, x + i)
+    async_copy.commit_group()
+    if WAITS:
+        async_copy.wait_group(0)
+    gl.store(y + i, stage.load(layout))
+
+
+def test_a_missing_wait_in_the_shared_memory_that_triton_manages():
+    x = torch.arange(128.0, device="cuda")
+    gluon_kernel[(1,)](x, y := torch.empty_like(x), True)
+    assert torch.equal(y, x)
+    with pytest.raises(Finding, match=r"(?s)in flight.*\d: async_copy\..*\d: gl\.store"):
+        gluon_kernel[(1,)](x, y, False)
+
+
+@triton.jit
+def rows_kernel(table):
+    row = tl.load(table + tl.program_id(0)).to(tl.pointer_type(tl.float32))
+    tl.store(row + tl.arange(0, 4), tl.program_id(0) + 1.0)
+
+
+def test_a_table_of_addresses():
+    rows = [torch.zeros(size, device="cuda") for size in (4, 4, 3)]
+    table = torch.tensor([row.data_ptr() for row in rows], device="cuda")
+    rows_kernel[(2,)](table)
+    assert [row.tolist() for row in rows] == [[1] * 4, [2] * 4, [0] * 3]
+    with pytest.raises(Finding, match=r"byte 12 of the buffer that a stored .* \(12 bytes\)"):
+        rows_kernel[(3,)](table)
+
+
+STEPS = [triton.Config({"STEP": step}, num_stages=3) for step in (16, 32)]
+
+
+@triton.autotune(STEPS, key=["k"], reset_to_zero=["c"])
 @triton.jit
 def product_kernel(a, b, c, k, STEP: tl.constexpr):
     i, j = tl.arange(0, 32), tl.arange(0, STEP)
@@ -90,10 +173,10 @@ def product_kernel(a, b, c, k, STEP: tl.constexpr):
     tl.atomic_add(c + i[:, None] * 32 + i, total)
 
 
-def product_is_right(k):
+def product_is_right(k, kernel=product_kernel):
     a, b = (torch.randint(-9, 10, shape, device="cuda").half() for shape in [(32, k), (k, 32)])
     c = torch.zeros(32, 32, device="cuda")
-    compiled = product_kernel[(2,)](a, b, c, k)
+    compiled = kernel[(2,)](a, b, c, k)
     assert all(name in compiled.asm["ptx"] for name in ("mma.sync", "ldmatrix", "cp.async"))
     return torch.equal(c, 2 * a.float() @ b.float())
 
@@ -108,6 +191,11 @@ def test_every_autotune_configuration_gets_its_turn(gpu):
     assert not product_kernel.cache
     with pytest.raises(ValueError, match="no autotuned kernel was launched"):
         list(gpu.configurations())
+
+
+def test_the_autotuners_trial_spoils_a_sum_that_it_is_not_told_to_reset():
+    careless = triton.autotune(STEPS, key=["k"])(product_kernel.fn)
+    assert [product_is_right(96, careless) for _ in range(2)] == [False, True]
 
 
 @triton.jit
@@ -136,6 +224,21 @@ def test_tensors_know_where_they_are():
     x += 1
     assert host.tolist() == [1, 1, 1]
     assert torch.cuda.get_device_capability() == (8, 0)
+
+
+def test_a_mix_of_host_and_device_is_refused_where_a_gpu_refuses_it():
+    host, x = torch.ones(3), torch.ones(3, device="cuda")
+    layer = torch.nn.Linear(3, 3)
+    for mix in (torch.add, torch.Tensor.mul_, torch.matmul, lambda a, b: torch.cat([a, b])):
+        with pytest.raises(RuntimeError, match="on the same device"):
+            mix(x, host * 2)
+    with pytest.raises(RuntimeError, match="in linear"):
+        layer(x)
+    with pytest.raises(ValueError, match=r"argument x .* CPU tensor"):
+        softplus_kernel[(1,)](x.cpu(), x, 3, True)
+    made_by_torch = torch.distributions.Normal(x, 1).sample()
+    allowed = [x * host[0], x[torch.tensor([0])], x.copy_(host), x + host.type(x.type())]
+    assert all(each.is_cuda for each in [*allowed, layer.cuda()(x), made_by_torch + x])
 
 
 def test_empty_memory_is_poisoned():
