@@ -15,8 +15,9 @@ from ..executable import demangled
 from . import device
 from .runtime import RUNTIME
 
-_INCLUDE = Path(__file__).with_name("include")
+INCLUDE = Path(__file__).with_name("include")
 _CUDART = Path(__file__).with_name("cudart.cpp")
+_TORCH = Path(__file__).with_name("torch.cpp")
 _LONGEST_LOG = 60  # lines; the first error is the one that matters
 _TARGET_OPTION = re.compile(r"--?(arch|gencode|code|gpu-architecture|gpu-code|generate-code)\b(=?)")
 _NVCC_FLAGS = (
@@ -24,39 +25,31 @@ _NVCC_FLAGS = (
     *("-Xcompiler=-fPIC", "-D__OPTEST_EMULATED__=1"),
 )
 
-# torch's and pybind11's headers, by the one that stands in for them.
-_ALIASES = {
-    "optest_torch.h": "torch/extension.h torch/types.h torch/torch.h torch/all.h torch/python.h"
-    " ATen/ATen.h ATen/Dispatch.h c10/util/Half.h c10/util/BFloat16.h c10/util/Exception.h"
-    " pybind11/pybind11.h pybind11/stl.h",
-    "optest_torch_cuda.h": "ATen/cuda/CUDAContext.h ATen/cuda/Exceptions.h c10/cuda/CUDAGuard.h"
-    " c10/cuda/CUDAStream.h c10/cuda/CUDAException.h",
-}
+# The headers of torch's and pybind11's for which optest_torch.h stands in.
+_TORCH_HEADERS = (
+    *("torch/extension.h", "torch/types.h", "torch/torch.h", "torch/all.h", "torch/python.h"),
+    *("ATen/ATen.h", "ATen/Dispatch.h", "pybind11/pybind11.h", "pybind11/stl.h"),
+    *("c10/util/Half.h", "c10/util/BFloat16.h", "c10/util/Exception.h"),
+)
 
 
 def load_library(
-    sources: Sequence[Path], cuda_flags: Sequence[str], cpp_flags: Sequence[str]
+    sources: Sequence[Path],
+    cuda_flags: Sequence[str],
+    cpp_flags: Sequence[str],
+    *,
+    with_torch: bool = False,
 ) -> ctypes.CDLL:
     """Build the sources, or find them in the cache, and register their kernels."""
     texts = {path.absolute(): path.read_text("utf-8-sig", "replace") for path in sources}
-    cuda_flags, cpp_flags = whole_flags(cuda_flags), whole_flags(cpp_flags)
-    folders = [Path(flag[2:]) for flag in (*cuda_flags, *cpp_flags) if flag.startswith("-I")]
-    key = [*_identity(), repr((cuda_flags, cpp_flags))]
-    for path, text in texts.items():
-        key += Program(text, str(path), (), (path.parent, *folders)).fingerprint()
-
-    def build(folder: Path) -> None:
-        objects = [
-            _compile(path, text, cuda_flags if path.suffix == ".cu" else cpp_flags, folder / str(n))
-            for n, (path, text) in enumerate(texts.items())
-        ]
-        # Bound to our runtime, even in a process that has loaded NVIDIA's.
-        objects.append(_support() / "cudart.o")
-        toolchain.toolchain().compile(["-shared", "-Wl,-Bsymbolic", *objects, "-ohost.so"], folder)
-
     names = ", ".join(path.name for path in sources)
     try:
-        library = toolchain.build_once(key, build) / "host.so"
+        # The C++ files go first: they are quick, and a fault in them spares the rest.
+        objects = [
+            _object(path, text, cuda_flags if path.suffix == ".cu" else cpp_flags, with_torch)
+            for path, text in sorted(texts.items(), key=lambda each: each[0].suffix == ".cu")
+        ]
+        library = _linked([*objects, *_runtime_objects(with_torch)])
     except CompileError as error:
         log = "\n".join(str(error).splitlines()[:_LONGEST_LOG])
         raise CompileError(
@@ -77,23 +70,57 @@ def load_library(
         raise CompileError(f"{names} never defines {demangled(absent[1])}") from None
 
 
-def _compile(path: Path, text: str, flags: Sequence[str], stem: Path) -> Path:
-    """From a copy, so that what is built is the text in the cache's key."""
-    tools, copy, built = (
-        toolchain.toolchain(),
-        stem.with_suffix(path.suffix),
-        stem.with_suffix(".o"),
-    )
-    quoted = str(path).replace("\\", "\\\\").replace('"', '\\"')
-    copy.write_text(f'#line 1 "{quoted}"\n{text}', "utf-8")
-    standard = [] if any(re.match(r"--?std\b", flag) for flag in flags) else ["-std=c++17"]
-    common = [f"-I{path.parent}", f"-I{_support()}", *_includes(), *standard, "-w", *flags]
-    if path.suffix == ".cu":
-        own = [f"-ccbin={tools.compiler}", *_NVCC_FLAGS]
-        tools.compile([*own, *common, "-c", copy, "-o", built], stem.parent, nvcc())
-    else:
-        tools.compile(["-fPIC", *common, "-c", copy, "-o", built], stem.parent)
-    return built
+def _object(path: Path, text: str, flags: Sequence[str], with_torch: bool) -> Path:
+    """Compiled from a copy, so that what is built is the text in the cache's key."""
+    tools, flags = toolchain.toolchain(), whole_flags(flags)
+    folders = [Path(flag[2:]) for flag in flags if flag.startswith("-I")]
+    _, *included = Program(text, str(path), (), (path.parent, *folders)).fingerprint()
+    key = [*_identity(), str(path), repr(flags), text, *included]
+    if with_torch:
+        from . import declarations  # it imports torch, which a plain program does not need
+
+        key += declarations.identity()
+
+    def build(folder: Path) -> None:
+        quoted = str(path).replace("\\", "\\\\").replace('"', '\\"')
+        copy = folder / f"source{path.suffix}"
+        files = {copy.name: f'#line 1 "{quoted}"\n{text}'}
+        if with_torch:
+            files |= dict.fromkeys(_TORCH_HEADERS, "#include <optest_torch.h>\n")
+            files |= declarations.headers([text, *included])
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(content, "utf-8")
+        standard = [] if any(re.match(r"--?std\b", flag) for flag in flags) else ["-std=c++17"]
+        common = [f"-I{path.parent}", f"-I{folder}", *_includes(), *standard, "-w", *flags]
+        common += ["-c", str(copy), "-o", "host.o"]
+        if path.suffix == ".cu":
+            tools.compile([f"-ccbin={tools.compiler}", *_NVCC_FLAGS, *common], folder, nvcc())
+        else:
+            tools.compile(["-fPIC", *common], folder)
+
+    return toolchain.build_once(key, build) / "host.o"
+
+
+def _runtime_objects(with_torch: bool) -> list[Path]:
+    facts = {
+        "MULTIPROCESSORS": device.MULTIPROCESSORS,
+        "MEMORY_BYTES": device.MEMORY_BYTES,
+        "DEVICE_NAME": f'"{device.NAME}"',
+    }
+    macros = [f"-DOPTEST_{name}={value}" for name, value in facts.items()]
+    objects = [_object(_CUDART, _CUDART.read_text("utf-8"), macros, with_torch=False)]
+    if with_torch:
+        objects.append(_object(_TORCH, _TORCH.read_text("utf-8"), (), with_torch=True))
+    return objects
+
+
+def _linked(objects: Sequence[Path]) -> Path:
+    def build(folder: Path) -> None:
+        # Bound to our runtime, even in a process that has loaded NVIDIA's.
+        toolchain.toolchain().compile(["-shared", "-Wl,-Bsymbolic", *objects, "-ohost.so"], folder)
+
+    return toolchain.build_once(list(map(str, objects)), build) / "host.so"
 
 
 def whole_flags(words: Iterable[str]) -> list[str]:
@@ -121,30 +148,11 @@ def _includes() -> list[str]:
     python = Path(sysconfig.get_path("include"))
     if not (python / "Python.h").exists():
         raise UnsupportedError("building host code needs Python's headers: apt install python3-dev")
-    return [f"-I{folder}" for folder in (_INCLUDE, python, *toolchain.toolchain().cuda_includes)]
+    return [f"-I{folder}" for folder in (INCLUDE, python, *toolchain.toolchain().cuda_includes)]
 
 
 @cache
 def _identity() -> tuple[str, ...]:
-    files = [Path(__file__), Path(device.__file__), _CUDART, *sorted(_INCLUDE.iterdir())]
-    return (*toolchain.identity(), *_includes(), *(file.read_text("utf-8") for file in files))
-
-
-def _support() -> Path:
-    """A folder with the runtime's object file, and a header under each name in _ALIASES."""
-
-    def build(folder: Path) -> None:
-        for stand_in, names in _ALIASES.items():
-            for path in (folder / name for name in names.split()):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(f"#include <{stand_in}>\n")
-        facts = {
-            "MULTIPROCESSORS": device.MULTIPROCESSORS,
-            "MEMORY_BYTES": device.MEMORY_BYTES,
-            "DEVICE_NAME": f'"{device.NAME}"',
-        }
-        macros = [f"-DOPTEST_{name}={value}" for name, value in facts.items()]
-        flags = ["-std=c++17", "-fPIC", *macros, *_includes()]
-        toolchain.toolchain().compile([*flags, "-c", _CUDART], folder)
-
-    return toolchain.build_once(_identity(), build)
+    files = [Path(__file__), *sorted(INCLUDE.rglob("*.h"))]
+    tools = repr(toolchain.toolchain()), str(nvcc().stat().st_size)
+    return (*tools, *_includes(), *(file.read_text("utf-8") for file in files))

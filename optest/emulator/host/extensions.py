@@ -55,6 +55,7 @@ def _load(
         [Path(source) for source in sources],
         [*common, *cpp_extension.COMMON_NVCC_FLAGS, *cuda_flags],
         [*common, *cpp_flags],
+        with_torch=True,
     )
     if not hasattr(library, "optest_define"):
         raise CompileError(f"{name} has no PYBIND11_MODULE; give load_inline its `functions`")
@@ -64,7 +65,7 @@ def _load(
 
 
 def define(
-    module: ModuleType, name: str, native: Callable[..., Any], count: int, *extras: Any
+    module: ModuleType, name: str, native: Callable[..., Any], count: int, extras: Sequence[Any]
 ) -> None:
     """pybind11's `def`. An extra is None for a docstring, or a parameter's name and its default."""
     kind = inspect.Parameter

@@ -1,6 +1,5 @@
-"""What the stand-in for torch's C++ API asks of torch itself. include/optest_torch.h calls it."""
+"""What the stand-in for torch's C++ API asks of torch itself. torch.cpp calls it."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,26 +7,13 @@ import torch
 from .. import tensors
 from .runtime import RUNTIME
 
-# C++ takes these by position, after so many others; Python only by name.
-_KEYWORD_ONLY = {
-    "add": (2, ["alpha"]),
-    "sub": (2, ["alpha"]),
-    "div": (2, ["rounding_mode"]),
-    "addmm": (3, ["beta", "alpha"]),
-    "baddbmm": (3, ["beta", "alpha"]),
-    "gelu": (1, ["approximate"]),
-}
-_TAKE_SIZES = ("empty", "zeros", "ones", "full", "rand", "randn", "view", "reshape")
-_PLAIN_ATEN = ("slice", "norm")  # Python has no such function, or one with other parameters
+# The emulated device poisons or moves what these give, and knows them by Python's names.
+_FUNCTIONS = ("empty", "empty_like", "empty_strided", "tensor")
+_METHODS = ("to", "type_as", "new_empty", "new_empty_strided")
 
 
 def named(name: str) -> Any:
     return getattr(torch, name)
-
-
-def options(dtype: Any, device: str | None, requires_grad: bool | None) -> dict[str, Any]:
-    given = {"dtype": dtype, "device": device, "requires_grad": requires_grad}
-    return {name: value for name, value in given.items() if value is not None}
 
 
 def as_tensor(value: Any) -> Any:
@@ -42,25 +28,23 @@ def address(tensor: Any) -> int:
     return RUNTIME.lend(tensors.span(tensor)) if tensor.numel() else 0
 
 
-def apply(name: str, tensor: Any, given: Sequence[Any]) -> Any:
-    """A function of torch's or, given a tensor, its method or property, with C++'s arguments."""
-    args = [] if tensor is None else [tensor]
-    kwargs: dict[str, Any] = {}
-    for value in given:
-        if isinstance(value, dict):
-            kwargs |= value
-        elif isinstance(value, torch.dtype | torch.memory_format):
-            kwargs[type(value).__name__] = value
-        elif value is ...:  # C++'s `{}`
-            args.append([] if name.removeprefix("new_") in _TAKE_SIZES else None)
-        else:
-            args.append(value)
-    count, keywords = _KEYWORD_ONLY.get(name.rstrip("_"), (len(args), []))
-    kwargs |= dict(zip(keywords, args[count:], strict=False))
-    if name in _PLAIN_ATEN:
-        return getattr(torch.ops.aten, name)(*args, **kwargs)
-    if tensor is None:
-        function = getattr(torch, name, None) or getattr(torch.nn.functional, name)
-        return function(*args[:count], **kwargs)
-    member = getattr(tensor, name)
-    return member(*args[1:count], **kwargs) if callable(member) else member
+def member(tensor: Any, name: str, *args: Any) -> Any:
+    found = getattr(tensor, name)
+    if args and isinstance(args[0], torch.memory_format):
+        return found(memory_format=args[0])
+    return found(*args) if callable(found) else found
+
+
+def aten(overload: str, arguments: dict[str, Any]) -> Any:
+    """C++ gives every argument, under the name that the operator's schema has for it."""
+    name, _, variant = overload.partition(".")
+    requires_grad = False
+    if "options" in arguments:
+        arguments["dtype"], arguments["device"], requires_grad = arguments.pop("options")
+    if name in _FUNCTIONS + _METHODS:
+        first = [arguments.pop(key) for key in ("self", "other") if key in arguments]
+        given = {key: value for key, value in arguments.items() if value is not None}
+        result = getattr(torch if name in _FUNCTIONS else torch.Tensor, name)(*first, **given)
+    else:
+        result = getattr(getattr(torch.ops.aten, name), variant or "default")(**arguments)
+    return result.requires_grad_() if requires_grad else result

@@ -1,23 +1,19 @@
 """Whether an error in the solution's process is the solution's fault, or a limit of ours."""
 
 import re
-import shlex
-import subprocess
-import sysconfig
 import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from torch.utils import cpp_extension
-
-from optest.emulator import toolchain
 from optest.emulator.findings import Finding
-from optest.emulator.host import building, operators
+from optest.emulator.host import operators
 from optest.model.verdict import CheckFailure, KernelHung, KernelRaised
 from optest_kernels.core.cuda_program import CompileError
 from optest_kernels.core.errors import UnsupportedError
+
+from . import real_headers
 
 _LONGEST_MESSAGE = 1500  # characters
 _SHOWN_ERRORS = 3  # of a compiler's; the later ones mostly follow from the first
@@ -91,7 +87,7 @@ def build_blamed(error: Exception, given: Mapping[str, Any], seconds: float) -> 
     if isinstance(error, CompileError) and "stand-ins" in log and not _MISSING_HEADER.search(log):
         ours = log.partition("\n")[2]
         sources = sorted(map(Path, given["sources"]), key=lambda path: path.name not in ours)
-        if not (log := _errors_with_real_headers(sources[0], given, seconds)):
+        if not (log := real_headers.own_errors(sources[0], ours, given, seconds)):
             return UnsupportedError(
                 "the emulator's headers cannot build it, and torch's own showed no error in it"
                 f" within the time limit:\n{_errors_in(ours)}"
@@ -99,28 +95,6 @@ def build_blamed(error: Exception, given: Mapping[str, Any], seconds: float) -> 
     if missing := _MISSING_HEADER.search(log):
         return UnsupportedError(f"it needs a header that is not installed: {missing[0]}")
     return fault("build", f"it does not compile:\n{_errors_in(log)}")
-
-
-def _errors_with_real_headers(source: Path, given: Mapping[str, Any], seconds: float) -> str:
-    tools, is_cuda = toolchain.toolchain(), source.suffix == ".cu"
-    folders = [*cpp_extension.include_paths(), sysconfig.get_path("include"), *tools.cuda_includes]
-    own = shlex.split(" ".join(given["extra_cuda_cflags" if is_cuda else "extra_cflags"] or ()))
-    flags = [
-        *(f"-I{folder}" for folder in (*folders, *(given["extra_include_paths"] or ()))),
-        *(f"-DTORCH_EXTENSION_NAME={given['name']}", "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE", "-w"),
-        *building.whole_flags(own),
-        *["-std=c++20"] * (not any(re.match(r"--?std\b", flag) for flag in own)),
-    ]
-    command: list[Any] = [tools.compiler, "-fsyntax-only"]
-    if is_cuda:
-        command = [building.nvcc(), f"-ccbin={tools.compiler}", "-arch=compute_80", "--ptx"]
-        command += [*cpp_extension.COMMON_NVCC_FLAGS, "-o", source.with_suffix(".ptx")]
-    # subprocess's own timeout would leave the programs that nvcc starts running.
-    limited = ["timeout", f"{seconds:f}", *command, *flags, source]
-    done = subprocess.run(limited, capture_output=True, errors="replace")
-    # An error that lies only in the headers may come from this machine's mix of versions.
-    is_its_own = re.search(rf"{re.escape(source.name)}[(:][\d:)]+ (fatal )?error", done.stderr)
-    return done.stderr if done.returncode and is_its_own else ""
 
 
 def _errors_in(log: str) -> str:

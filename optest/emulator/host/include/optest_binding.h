@@ -29,9 +29,7 @@ class module_ {
     static PyMethodDef method = {"function", invoke<Result, Parameter...>, METH_VARARGS};
     const optest::Object callable(
         PyCFunction_New(&method, optest::to_python(size_t(function)).get()));
-    optest::call("optest.emulator.host.extensions", "define", module_object_, name, callable,
-                 sizeof...(Parameter), described(extras)...);
-    return *this;
+    return define(name, callable, sizeof...(Parameter), {described(extras)...});
   }
 
   template <class Lambda, class... Extra>
@@ -56,10 +54,10 @@ class module_ {
   }
 
  private:
+  module_& define(const char* name, const optest::Object& callable, size_t parameters,
+                  std::initializer_list<optest::Object> extras);
   static optest::Object described(const char*) { return {}; }  // a docstring
-  static optest::Object described(const arg& x) {
-    return x.preset ? optest::tuple_of(x.name, *x.preset) : optest::tuple_of(x.name);
-  }
+  static optest::Object described(const arg&);
 
   template <class Result, class... Parameter>
   static PyObject* invoke(PyObject* address, PyObject* arguments) {

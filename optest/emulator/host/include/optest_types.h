@@ -1,12 +1,13 @@
-// torch's small value types: dtypes, devices, options, sizes and scalars.
+// torch's small value types: dtypes, devices, options, sizes and scalars. They convert as torch's
+// do, so that a call picks the overload that it would there, or is refused as it would be.
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <iostream>
-#include <memory>
 #include <optional>
 #include <sstream>
 #include <stdexcept>
+#include <string_view>
 #include <tuple>
 
 #include "optest_python.h"
@@ -21,7 +22,7 @@
 
 namespace c10 {
 
-using std::make_optional, std::nullopt, std::nullopt_t, std::optional;
+using std::make_optional, std::nullopt, std::nullopt_t, std::optional, std::string_view;
 
 struct Error : std::runtime_error {
   using runtime_error::runtime_error;
@@ -65,10 +66,12 @@ C10_HOST_DEVICE inline Narrow<__nv_bfloat16>::Narrow(float x) : native(__float2b
     return a = a op Narrow<N>(b);                                   \
   }
 OPTEST_OPERATOR(+)
-OPTEST_OPERATOR(-) OPTEST_OPERATOR(*) OPTEST_OPERATOR(/)
+OPTEST_OPERATOR(-)
+OPTEST_OPERATOR(*)
+OPTEST_OPERATOR(/)
 #undef OPTEST_OPERATOR
 
-    using Half = Narrow<__half>;
+using Half = Narrow<__half>;
 using BFloat16 = Narrow<__nv_bfloat16>;
 #else
 struct Half {
@@ -80,119 +83,152 @@ struct BFloat16 {
 #endif
 
 // The C++ type, its name in torch's C++, and its name in torch's Python.
-#define OPTEST_EACH_DTYPE(X)                                                                    \
-  X(uint8_t, Byte, uint8)                                                                       \
-  X(int8_t, Char, int8) X(int16_t, Short, int16) X(int32_t, Int, int32) X(int64_t, Long, int64) \
-      X(c10::Half, Half, float16) X(float, Float, float32) X(double, Double, float64)           \
-          X(bool, Bool, bool) X(c10::BFloat16, BFloat16, bfloat16)
+#define OPTEST_EACH_DTYPE(X) \
+  X(uint8_t, Byte, uint8)    \
+  X(int8_t, Char, int8)      \
+  X(int16_t, Short, int16)   \
+  X(int32_t, Int, int32)     \
+  X(int64_t, Long, int64)    \
+  X(Half, Half, float16)     \
+  X(float, Float, float32)   \
+  X(double, Double, float64) \
+  X(bool, Bool, bool)        \
+  X(BFloat16, BFloat16, bfloat16)
 
 #define OPTEST_ENUMERATOR(type, name, python) name,
 enum class ScalarType { OPTEST_EACH_DTYPE(OPTEST_ENUMERATOR) Undefined };
 
 template <class T>
 struct CppTypeToScalarType;
-#define OPTEST_DTYPE(type, name, python)           \
-  constexpr ScalarType k##name = ScalarType::name; \
-  template <>                                      \
-  struct CppTypeToScalarType<type> : std::integral_constant<ScalarType, k##name> {};
+template <ScalarType>
+struct ScalarTypeToCppType;
+#define OPTEST_DTYPE(cpp, name, python)                                             \
+  constexpr ScalarType k##name = ScalarType::name;                                  \
+  template <>                                                                       \
+  struct CppTypeToScalarType<cpp> : std::integral_constant<ScalarType, k##name> {}; \
+  template <>                                                                       \
+  struct ScalarTypeToCppType<k##name> {                                             \
+    using type = cpp;                                                               \
+  };
 OPTEST_EACH_DTYPE(OPTEST_DTYPE)
-constexpr ScalarType kUInt8 = kByte, kInt8 = kChar, kInt16 = kShort, kInt32 = kInt, kInt64 = kLong,
-                     kFloat16 = kHalf, kFloat32 = kFloat, kFloat64 = kDouble, kF16 = kHalf,
-                     kF32 = kFloat, kF64 = kDouble, kI32 = kInt, kI64 = kLong;
-using Dtype = ScalarType;
 
-inline const char* toString(ScalarType dtype) {
-#define OPTEST_NAME(type, name, python) #python,
-  constexpr const char* NAMES[] = {OPTEST_EACH_DTYPE(OPTEST_NAME) "another dtype"};
-  return NAMES[int(dtype)];
-}
-inline std::ostream& operator<<(std::ostream& out, ScalarType x) { return out << toString(x); }
+const char* toString(ScalarType);
+std::ostream& operator<<(std::ostream&, ScalarType);
+
+// What `dtype()` gives. It compares with a ScalarType, but does not convert to one.
+struct TypeMeta {
+  ScalarType type;
+  ScalarType toScalarType() const { return type; }
+  friend bool operator==(TypeMeta a, TypeMeta b) { return a.type == b.type; }
+  friend bool operator==(TypeMeta a, ScalarType b) { return a.type == b; }
+  friend bool operator==(ScalarType a, TypeMeta b) { return a == b.type; }
+  friend bool operator!=(TypeMeta a, TypeMeta b) { return a.type != b.type; }
+  friend bool operator!=(TypeMeta a, ScalarType b) { return a.type != b; }
+  friend bool operator!=(ScalarType a, TypeMeta b) { return a != b.type; }
+  friend std::ostream& operator<<(std::ostream& out, TypeMeta x) { return out << x.type; }
+};
 
 enum class MemoryFormat { Contiguous, Preserve, ChannelsLast, ChannelsLast3d };
 enum class Layout { Strided };
 enum class DeviceType { CPU, CUDA };
 constexpr Layout kStrided = Layout::Strided;
 constexpr DeviceType kCPU = DeviceType::CPU, kCUDA = DeviceType::CUDA;
+using DeviceIndex = int8_t;
 
 class Device {
  public:
-  Device(DeviceType type, int = 0) : type_(type) {}
-  Device(const std::string& name) : type_(name.rfind("cuda", 0) ? kCPU : kCUDA) {}
+  Device(DeviceType type, int index = -1) : type_(type), index_(index) {}
+  Device(const std::string& name);
   DeviceType type() const { return type_; }
   bool is_cuda() const { return type_ == kCUDA; }
   bool is_cpu() const { return type_ == kCPU; }
-  int index() const { return is_cuda() ? 0 : -1; }
-  const char* str() const { return is_cuda() ? "cuda:0" : "cpu"; }
-  friend bool operator==(Device a, Device b) { return a.type_ == b.type_; }
-  friend bool operator!=(Device a, Device b) { return a.type_ != b.type_; }
-  friend std::ostream& operator<<(std::ostream& out, Device x) { return out << x.str(); }
+  int index() const { return index_; }
+  std::string str() const;
+  bool operator==(Device other) const { return type_ == other.type_ && index_ == other.index_; }
+  bool operator!=(Device other) const { return !(*this == other); }
 
  private:
   DeviceType type_;
+  int index_;
 };
+std::ostream& operator<<(std::ostream&, Device);
 
 struct TensorOptions {
-  optional<ScalarType> given_dtype;
+  ScalarType given_dtype = ScalarType::Undefined;
   optional<Device> given_device;
-  optional<bool> given_requires_grad;
+  bool needs_grad = false;
 
   TensorOptions() = default;
   TensorOptions(ScalarType dtype) : given_dtype(dtype) {}
-  TensorOptions(Device device) : given_device(device) {}
-  TensorOptions(DeviceType type) : given_device(type) {}
+  TensorOptions(TypeMeta dtype) : given_dtype(dtype.type) {}
+  TensorOptions(Device device);
+  TensorOptions(DeviceType type);
 
-  ScalarType dtype() const { return given_dtype.value_or(kFloat); }
-  Device device() const { return given_device.value_or(kCPU); }
-  TensorOptions dtype(ScalarType x) const { return with(&TensorOptions::given_dtype, x); }
-  TensorOptions device(Device x, int = 0) const { return with(&TensorOptions::given_device, x); }
-  TensorOptions requires_grad(bool x) const { return with(&TensorOptions::given_requires_grad, x); }
+  TypeMeta dtype() const;
+  Device device() const;
+  TensorOptions dtype(ScalarType) const;
+  TensorOptions dtype(TypeMeta x) const { return dtype(x.type); }
+  TensorOptions device(Device) const;
+  TensorOptions device(DeviceType type, int index) const { return device(Device(type, index)); }
+  TensorOptions requires_grad(bool) const;
   TensorOptions layout(Layout) const { return *this; }
-
- private:
-  template <class T>
-  TensorOptions with(optional<T> TensorOptions::* field, T value) const {
-    TensorOptions changed = *this;
-    return changed.*field = value, changed;
-  }
 };
 inline TensorOptions dtype(ScalarType x) { return x; }
+inline TensorOptions dtype(TypeMeta x) { return x; }
 inline TensorOptions device(Device x) { return x; }
 
-// torch's is a view. This one shares its elements, so its iterators last as long as its tensor.
 template <class T>
 class ArrayRef {
  public:
-  ArrayRef(std::vector<T> items = {})
-      : items_(std::make_shared<std::vector<T>>(std::move(items))) {}
-  ArrayRef(std::initializer_list<T> items) : ArrayRef(std::vector<T>(items)) {}
-  ArrayRef(const T& item) : ArrayRef(std::vector<T>{item}) {}
-  ArrayRef(const T* first, size_t count) : ArrayRef(std::vector<T>(first, first + count)) {}
+  ArrayRef() = default;
+  ArrayRef(const T* first, size_t count) : first_(first), count_(count) {}
+  ArrayRef(const T* first, const T* last) : ArrayRef(first, size_t(last - first)) {}
+  ArrayRef(const T& item) : ArrayRef(&item, 1) {}
+  ArrayRef(const std::initializer_list<T>& items) : ArrayRef(items.begin(), items.size()) {}
+  template <class Allocator>
+  ArrayRef(const std::vector<T, Allocator>& items) : ArrayRef(items.data(), items.size()) {}
+  template <size_t N>
+  ArrayRef(const std::array<T, N>& items) : ArrayRef(items.data(), N) {}
+  template <size_t N>
+  ArrayRef(const T (&items)[N]) : ArrayRef(items, N) {}
 
-  std::vector<T> vec() const { return *items_; }
-  size_t size() const { return items_->size(); }
-  bool empty() const { return items_->empty(); }
-  const T* data() const { return items_->data(); }
-  const T* begin() const { return data(); }
-  const T* end() const { return data() + size(); }
-  const T& operator[](size_t i) const { return items_->at(i); }
-  const T& at(size_t i) const { return items_->at(i); }
-  const T& front() const { return at(0); }
-  const T& back() const { return at(size() - 1); }
-  ArrayRef slice(size_t first) const { return slice(first, size() - first); }
-  ArrayRef slice(size_t first, size_t count) const { return ArrayRef(data() + first, count); }
-  bool equals(const ArrayRef& other) const { return *items_ == *other.items_; }
-  friend bool operator==(const ArrayRef& a, const ArrayRef& b) { return a.equals(b); }
-  friend bool operator!=(const ArrayRef& a, const ArrayRef& b) { return !a.equals(b); }
-  friend std::ostream& operator<<(std::ostream& out, const ArrayRef& items) {
-    out << "[";
-    for (size_t i = 0; i < items.size(); ++i) out << (i ? ", " : "") << items[i];
-    return out << "]";
+  std::vector<T> vec() const { return {begin(), end()}; }
+  size_t size() const { return count_; }
+  bool empty() const { return !count_; }
+  const T* data() const { return first_; }
+  const T* begin() const { return first_; }
+  const T* end() const { return first_ + count_; }
+  const T& operator[](size_t i) const { return at(i); }
+  const T& at(size_t i) const {
+    if (i >= count_) throw Error("an index is past the end of an ArrayRef");
+    return first_[i];
   }
+  const T& front() const { return at(0); }
+  const T& back() const { return at(count_ - 1); }
+  ArrayRef slice(size_t first) const { return slice(first, count_ - first); }
+  ArrayRef slice(size_t first, size_t count) const { return ArrayRef(first_ + first, count); }
+  bool equals(ArrayRef other) const { return vec() == other.vec(); }
 
  private:
-  std::shared_ptr<std::vector<T>> items_;
+  const T* first_ = nullptr;
+  size_t count_ = 0;
 };
 using IntArrayRef = ArrayRef<int64_t>;
+bool operator==(IntArrayRef, IntArrayRef);
+bool operator!=(IntArrayRef, IntArrayRef);
+std::ostream& operator<<(std::ostream&, IntArrayRef);
+
+struct OptionalIntArrayRef {
+  bool given = false;
+  IntArrayRef items;
+
+  OptionalIntArrayRef() = default;
+  OptionalIntArrayRef(nullopt_t) {}
+  OptionalIntArrayRef(IntArrayRef items) : given(true), items(items) {}
+  OptionalIntArrayRef(const int64_t& item) : given(true), items(item) {}
+  OptionalIntArrayRef(const std::initializer_list<int64_t>& items) : given(true), items(items) {}
+  OptionalIntArrayRef(const std::vector<int64_t>& items) : given(true), items(items) {}
+};
 
 struct Scalar {
   optest::Object number;
@@ -202,44 +238,49 @@ struct Scalar {
 
   template <class T>
   T to() const {
-    if (PyFloat_Check(number.get())) return T(optest::from_python<double>(number));
-    return T(optest::from_python<int64_t>(number));
+    return PyFloat_Check(number.get()) ? T(toDouble()) : T(toLong());
   }
-  float toFloat() const { return to<float>(); }
-  double toDouble() const { return to<double>(); }
-  int toInt() const { return to<int>(); }
-  int64_t toLong() const { return to<int64_t>(); }
-  bool toBool() const { return to<bool>(); }
+  float toFloat() const { return toDouble(); }
+  double toDouble() const;
+  int toInt() const { return toLong(); }
+  int64_t toLong() const;
+  bool toBool() const { return toDouble(); }
+};
+
+// Only so that signatures can name it: no value of it can be made.
+class Generator {
+  Generator();
 };
 
 }  // namespace c10
 
 namespace optest {
 
-template <class... T>
-Object torch_call(const char* function, const T&... values) {
-  return call("optest.emulator.host.operators", function, values...);
-}
-
-template <>
-struct Convert<c10::ScalarType> {
-  static Object to(c10::ScalarType dtype) { return torch_call("named", c10::toString(dtype)); }
-  static c10::ScalarType from(const Object& object) {
-    const std::string name = from_python<std::string>(Object(PyObject_Str(object.get())));
-#define OPTEST_MATCH(type, cpp, python) \
-  if (name == "torch." #python) return c10::k##cpp;
-    OPTEST_EACH_DTYPE(OPTEST_MATCH)
-    return c10::ScalarType::Undefined;
+#define OPTEST_CONVERTED(Type)       \
+  template <>                        \
+  struct Convert<Type> {             \
+    static Object to(const Type&);   \
+    static Type from(const Object&); \
   }
-};
-
-template <>
-struct Convert<c10::MemoryFormat> {
-  static Object to(c10::MemoryFormat format) {
-    constexpr const char* NAMES[] = {"contiguous_format", "preserve_format", "channels_last",
-                                     "channels_last_3d"};
-    return torch_call("named", NAMES[int(format)]);
+#define OPTEST_SENT(Type)          \
+  template <>                      \
+  struct Convert<Type> {           \
+    static Object to(const Type&); \
   }
+OPTEST_CONVERTED(c10::ScalarType);
+OPTEST_CONVERTED(c10::Scalar);
+OPTEST_CONVERTED(c10::IntArrayRef);
+OPTEST_SENT(c10::OptionalIntArrayRef);
+OPTEST_SENT(c10::MemoryFormat);
+OPTEST_SENT(c10::Layout);
+OPTEST_SENT(c10::Device);
+OPTEST_SENT(c10::TensorOptions);
+OPTEST_SENT(c10::Generator);
+OPTEST_SENT(std::string_view);
+
+template <class T>
+struct Convert<c10::ArrayRef<T>> {
+  static Object to(const c10::ArrayRef<T>& items) { return to_python(items.vec()); }
 };
 
 template <class T>
@@ -253,30 +294,6 @@ struct Convert<std::optional<T>> {
 template <>
 struct Convert<std::nullopt_t> {
   static Object to(std::nullopt_t) { return {}; }
-};
-
-template <>
-struct Convert<c10::TensorOptions> {
-  static Object to(const c10::TensorOptions& x) {
-    const Object device = x.given_device ? to_python(x.given_device->str()) : Object();
-    return torch_call("options", x.given_dtype, device, x.given_requires_grad);
-  }
-};
-template <>
-struct Convert<c10::Device> : Convert<c10::TensorOptions> {};
-template <>
-struct Convert<c10::DeviceType> : Convert<c10::TensorOptions> {};
-
-template <>
-struct Convert<c10::Scalar> {
-  static Object to(const c10::Scalar& scalar) { return scalar.number; }
-  static c10::Scalar from(const Object& object) { return c10::Scalar(object); }
-};
-
-template <class T>
-struct Convert<c10::ArrayRef<T>> {
-  static Object to(const c10::ArrayRef<T>& items) { return to_python(items.vec()); }
-  static c10::ArrayRef<T> from(const Object& x) { return from_python<std::vector<T>>(x); }
 };
 
 template <class... T>
