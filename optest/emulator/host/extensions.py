@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 from unittest import mock
 
+import torch
 from torch.utils import cpp_extension
 
 from optest_kernels.core.cuda_program import CompileError
@@ -62,6 +63,12 @@ def _load(
     module = ModuleType(name)
     ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("optest_define", library))(module)
     return module
+
+
+def as_tensor(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        raise TypeError(f"the extension needs a tensor, but got {type(value).__name__}")
+    return value
 
 
 def define(

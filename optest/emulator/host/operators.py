@@ -10,25 +10,29 @@ from .runtime import RUNTIME
 # The emulated device poisons or moves what these give, and knows them by Python's names.
 _FUNCTIONS = ("empty", "empty_like", "empty_strided", "tensor")
 _METHODS = ("to", "type_as", "new_empty", "new_empty_strided")
+# Host code asks these often, and they are many times quicker without the emulated device.
+_QUERIES = ("size", "stride", "dim", "numel")
 
 
 def named(name: str) -> Any:
     return getattr(torch, name)
 
 
-def as_tensor(value: Any) -> Any:
-    if not isinstance(value, torch.Tensor):
-        raise TypeError(f"the extension needs a tensor, but got {type(value).__name__}")
-    return value
-
-
 def address(tensor: Any) -> int:
     if tensor is None:
         raise RuntimeError("data_ptr() was called on an undefined tensor")
-    return RUNTIME.lend(tensors.span(tensor)) if tensor.numel() else 0
+    is_on_device = tensor.is_cuda
+    with torch._C.DisableTorchFunction():
+        if not tensor.numel():
+            return 0
+        # A kernel that is given a CPU tensor's address cannot reach it, as on a GPU.
+        return RUNTIME.lend(tensors.span(tensor)) if is_on_device else int(tensor.data_ptr())
 
 
 def member(tensor: Any, name: str, *args: Any) -> Any:
+    if name in _QUERIES:
+        with torch._C.DisableTorchFunction():
+            return getattr(tensor, name)(*args)
     found = getattr(tensor, name)
     if args and isinstance(args[0], torch.memory_format):
         return found(memory_format=args[0])

@@ -119,7 +119,9 @@ Object Convert<std::string_view>::to(const std::string_view& x) {
 }
 
 Object Convert<at::Tensor>::to(const at::Tensor& x) { return x.object(); }
-at::Tensor Convert<at::Tensor>::from(const Object& x) { return at::Tensor(ask("as_tensor", x)); }
+at::Tensor Convert<at::Tensor>::from(const Object& x) {
+  return at::Tensor(call("optest.emulator.host.extensions", "as_tensor", x));
+}
 
 Object aten(const char* overload, std::initializer_list<Argument> arguments) {
   const Object named(PyDict_New());

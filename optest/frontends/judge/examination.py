@@ -29,7 +29,9 @@ from .sources import Changes, Source, integers_in
 # Multiply-adds in one call. The emulator takes seconds for the first, so only two calls are made
 # there. The probes make hundreds, of the second.
 MAIN_WORK, PROBE_WORK = 24_000_000, 200_000
-MOST_WORK = 8 * MAIN_WORK  # if the sizes go no lower than this, the solution is unjudged
+# If the sizes go no lower than this, the solution is unjudged. The emulator could not do so much,
+# but a solution for a whole network mostly leaves the products to torch.
+MOST_WORK = 50 * MAIN_WORK
 # These keep the shapes, dense layouts and ordinary magnitudes, so their faults make it wrong.
 DECISIVE = frozenset(
     {"repeat", "changed", "retained", "redrawn", "mantissa"}
@@ -76,7 +78,10 @@ class _Bench:
         draws: list[tuple[bool, Collection[str]]] = [(False, everything)]
         draws[:0] = [] if initial else [(True, hidden), (False, hidden), (True, everything)]
         seed = 2 * self._options.seed + initial
-        calls = (self.problem.call(seed, signed=signed, kept=kept) for signed, kept in draws)
+        calls = (
+            self.problem.call(seed, signed=signed, kept=kept, backward=backward)
+            for signed, kept in draws
+        )
         if (call := next(filter(None, calls), None)) is None:
             raise CannotJudge("problem", "the problem's answer is not finite on its own inputs")
         case = call.backward_case(call.differentiable(None)) if backward else call.forward_case()
@@ -152,6 +157,8 @@ class Examination:
             return
         self._note_how_it_ran(main)
         bench = self._probe_bench(main)
+        if count := len(bench.problem.unprobed):
+            self.notes.append(f"{count} of the parameters were given other values, but not probed")
         rounds = DECISIVE, PROBES.keys() - DECISIVE - _NOT_ON_A_DEVICE, {"shapes"}
         directions = [False, *[True] * self._options.grad]
         steps = [partial(self._probe, bench, x, back) for x in rounds for back in directions]
@@ -180,9 +187,11 @@ class Examination:
             raise CannotJudge("sizes", f"the sizes go no lower than {work:.1e} multiply-adds")
         bench, found = self._two_calls(self.changes, child)
         if found and found[0]["kind"] == "hang" and self._emulated:
-            smaller, _ = self._reducer.reduced(PROBE_WORK)
+            smaller, least = self._reducer.reduced(PROBE_WORK)
             if smaller != self.changes and not self._two_calls(smaller, child)[1]:
                 raise CannotJudge("time", "it hangs or is too slow to emulate, unless tiny")
+            if least > MAIN_WORK:
+                raise CannotJudge("time", "it hangs, or the smallest sizes are too slow to emulate")
         elif found and found[0]["kind"] != "build":
             # A solution may be written for the real sizes. If it spells any out, those are kept.
             spelt = integers_in(self._solution, self.changes)

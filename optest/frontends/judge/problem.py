@@ -21,6 +21,12 @@ CONSTRUCTION_SEED = (
     42  # KernelBench sets it before each constructor, and shares weights no other way
 )
 _SPREAD = 0.5  # of the draws for a parameter that starts as a constant, relative to 1 or to that
+# A probe makes a call for each array that it changes. So the parameters of a whole network, like
+# one that is very large, are moved from their initial values but not probed.
+_MOST_PROBED_PARAMETERS, _LARGEST_PROBED_PARAMETER = 8, 2**16
+# Other shapes stay within twice these, or twice the problem's. A tiled kernel spends a whole block
+# on each step along a thin input, so the emulator would take a longer one for a hang.
+_LONGEST_AXIS, _MOST_ELEMENTS = 2**12, 2**16
 _DRAWS = {"rand": torch.randn, "rand_like": torch.randn_like}  # and their signed counterparts
 _AFFINE = {"add", "sub", "rsub", "mul", "div", "truediv", "radd", "rmul", "neg"}
 _CASTS = {"to", "float", "double", "half", "bfloat16", "contiguous", "clone", "requires_grad"}
@@ -38,6 +44,8 @@ class OnDevice(TorchFunctionMode):  # type: ignore[misc]
     ) -> Any:
         if function is torch.Tensor.cuda:
             return args[0]
+        if function is torch.Tensor.item and args[0].is_meta:
+            return 0  # it has no value, and such a number seldom decides a shape
         kwargs = dict(kwargs or {})
         if kwargs.get("device") is not None:
             kwargs["device"] = self._device
@@ -108,8 +116,16 @@ class Problem:
             self.model = constructed(self._namespace, self._namespace["Model"])
         self.dropouts = turn_dropout_off(self.model)
         self.parameters = {name: x.detach() for name, x in self.model.named_parameters()}
+        is_network = len(self.parameters) > _MOST_PROBED_PARAMETERS
+        self.unprobed = [
+            name
+            for name, x in self.parameters.items()
+            if is_network or x.numel() > _LARGEST_PROBED_PARAMETER
+        ]
 
-    def call(self, seed: int, *, signed: bool, kept: Collection[str]) -> FunctionCall | None:
+    def call(
+        self, seed: int, *, signed: bool, kept: Collection[str], backward: bool
+    ) -> FunctionCall | None:
         """One draw, with the parameters other than `kept` moved from their initial values.
 
         None if the answer to it is not finite.
@@ -126,14 +142,20 @@ class Problem:
             return x if drawing.is_noise(x) or not x.is_floating_point() else Fixed(x)
 
         trained = dict(self.model.named_parameters())
+        fixed = {*kept, *(() if backward else self.unprobed)}
         wrapped = {
-            name: Fixed(x) if name in kept else x.requires_grad_(trained[name].requires_grad)
+            name: Fixed(x) if name in fixed else x.requires_grad_(trained[name].requires_grad)
             for name, x in state.items()
         }
         module = ReferenceModule(self.model, STATE_KEYWORD, {name: name for name in state})
         reference = OnDevice("cpu")
 
+        longest, most = map(max, _extents(inputs), (_LONGEST_AXIS, _MOST_ELEMENTS))
+
         def answer(*inputs: Any, **keywords: Any) -> Any:
+            axis, elements = _extents(inputs)
+            if axis > 2 * longest or elements > 2 * most:
+                raise ValueError("too large")  # so the search of shapes leaves it out
             with reference:
                 return module(*inputs, **keywords)
 
@@ -163,6 +185,12 @@ class Problem:
         dtypes = [str(x.dtype).removeprefix("torch.") for x in answers[0]]
         contract = Contract.of(out_dtype=dtypes if dtypes[1:] else dtypes[0])
         return dataclasses.replace(contract, clobbers=clobbers)
+
+
+def _extents(inputs: Any) -> tuple[int, int]:
+    """The longest axis of any tensor, and the elements of all."""
+    tensors = [x for x in tree_leaves(inputs) if isinstance(x, torch.Tensor)]
+    return max((n for x in tensors for n in x.shape), default=0), sum(x.numel() for x in tensors)
 
 
 def _moved(parameter: Any) -> Any:

@@ -60,12 +60,16 @@ def _uses_a_name_that_nothing_declares(source: Path, log: str, command: list[Any
         return False
     if not (unknown := _UNKNOWN_NAME.search(first)):
         return False
-    name = re.compile(rf"\b{unknown[unknown.lastindex or 0]}\b")
+    name = unknown[unknown.lastindex or 0]
     done = _run([*command, "-E", "-Xcompiler=-dD" if _is_cuda(source) else "-dD"])
     _, *parts = _LINE_MARKER.split(done.stdout)
     files = zip(parts[::2], parts[1::2], strict=True)
-    in_headers = any(name.search(lines) for path, lines in files if path != str(source))
-    return not done.returncode and not in_headers and bool(name.search(text))
+    in_headers = any(_mentions(lines, name) for path, lines in files if path != str(source))
+    return not done.returncode and not in_headers and _mentions(text, name)
+
+
+def _mentions(text: str, name: str) -> bool:
+    return name in text and bool(re.search(rf"\b{name}\b", text))  # the first test is quick
 
 
 def _first_own_error(source: Path, log: str) -> str:

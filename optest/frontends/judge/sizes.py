@@ -4,6 +4,7 @@ The problem runs on torch's meta device, which computes shapes alone. That shows
 cost, and whether the sizes are valid. Names only guide the order in which sizes are reduced.
 """
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -25,6 +26,7 @@ _WINDOW = re.compile(r"kernel|stride|pad|dilation|pool|patch|window", re.IGNOREC
 _BATCH = re.compile(r"batch", re.IGNORECASE)
 _DIVISOR = re.compile(r"group|heads?$", re.IGNORECASE)
 _DROPOUT = re.compile(r"drop", re.IGNORECASE)
+_NEAR_ENOUGH = 1.5  # times the least work, where the budget is out of reach
 _GROUP_WIDTH = 8  # a count of groups falls before the sizes that it divides, to keep them this wide
 
 
@@ -99,13 +101,17 @@ class Reducer:
     def reduced(self, budget: int, pinned: Collection[int] = ()) -> tuple[Changes, int]:
         """The changes that bring the work within the budget, or else nearest to it; and that work.
 
-        Sizes whose values are `pinned` stay as they are.
+        Sizes whose values are `pinned` stay as they are. Where a large model's own work keeps the
+        budget out of reach, no size is made tiny for a small gain.
         """
         sizes = {size: size.value for size in self._sizes if size.value not in pinned}
-        work = self.work
+        path = [(sizes, self.work)]
         for stage in _STAGES:
-            while work > budget and (step := self._step(sizes, stage, work)):
-                sizes, work = step
+            while path[-1][1] > budget and (step := self._step(*path[-1], stage)):
+                path.append(step)
+        least = path[-1][1]
+        goal = budget if least <= budget else least * _NEAR_ENOUGH
+        sizes, work = next(step for step in path if step[1] <= goal)
         return self._changes(sizes), work
 
     def changed_values(self, changes: Changes) -> set[int]:
@@ -114,24 +120,34 @@ class Reducer:
         return {old for each in pairs for old, new in each if old != new and type(old) is int}
 
     def _step(
-        self, sizes: dict[_Size, int], stage: _Stage, work: int
+        self, sizes: dict[_Size, int], work: int, stage: _Stage
     ) -> tuple[dict[_Size, int], int] | None:
-        """Halve the batch, or else the largest size that can be."""
+        """Halve the batch, or else the largest size that can be.
+
+        Two sizes that the problem refuses to change alone may be tied, so they are tried together.
+        """
 
         def urgency(size: _Size) -> tuple[bool, int, bool]:
             divides = size.kind == "divisor"
             return size.kind == "batch", sizes[size] * (_GROUP_WIDTH if divides else 1), divides
 
+        def tried(halves: dict[_Size, int]) -> tuple[dict[_Size, int], int] | None:
+            smaller = sizes | halves
+            if stage.distinct and not all(_keeps_its_rank(size, smaller) for size in halves):
+                return None
+            less = self._work(smaller)
+            return (smaller, less) if less is not None and less <= work else None
+
+        halves = {}
         for size in sorted(sizes, key=urgency, reverse=True):
             unit = {"batch": stage.batch_unit, "divisor": 2, "extent": stage.unit}[size.kind]
-            half = sizes[size] // 2 // unit * unit + sizes[size] % unit
-            lower = [n for x, n in sizes.items() if x.kind == size.kind and x.value < size.value]
-            if half < unit or (stage.distinct and half <= max(lower, default=0)):
-                continue
-            smaller = sizes | {size: half}
-            if (less := self._work(smaller)) is not None and less <= work:
-                return smaller, less
-        return None
+            if (half := sizes[size] // 2 // unit * unit + sizes[size] % unit) >= unit:
+                halves[size] = half
+        singles = ({size: half} for size, half in halves.items())
+        if step := next(filter(None, map(tried, singles)), None):
+            return step
+        tied = [each for each in halves.items() if self._work(sizes | dict([each])) is None]
+        return next(filter(None, map(tried, map(dict, itertools.combinations(tied, 2)))), None)
 
     def _changes(self, sizes: Mapping[_Size, int]) -> Changes:
         numbers = {name: _numbers(value) for name, value in self._variables.items()}
@@ -166,6 +182,13 @@ class Reducer:
                     raise ValueError("the answer is empty")
         elements = _elements([inputs, *model.parameters()]) + meter.largest
         return meter.products + ELEMENT_WORK * elements, elements
+
+
+def _keeps_its_rank(size: _Size, sizes: Mapping[_Size, int]) -> bool:
+    lower = (
+        n for other, n in sizes.items() if other.kind == size.kind and other.value < size.value
+    )
+    return sizes[size] > max(lower, default=0)
 
 
 def _numbers(value: Any) -> list[Any]:
