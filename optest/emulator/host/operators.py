@@ -23,7 +23,7 @@ def address(tensor: Any) -> int:
         raise RuntimeError("data_ptr() was called on an undefined tensor")
     is_on_device = tensor.is_cuda
     with torch._C.DisableTorchFunction():
-        if not tensor.numel():
+        if tensor.is_meta or not tensor.numel():
             return 0
         # A kernel that is given a CPU tensor's address cannot reach it, as on a GPU.
         return RUNTIME.lend(tensors.span(tensor)) if is_on_device else int(tensor.data_ptr())

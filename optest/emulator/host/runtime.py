@@ -129,15 +129,22 @@ class Runtime:
                 function, f"{size} bytes from byte {offset} overrun a buffer of {array.nbytes}"
             )
 
+    def configured(
+        self, stub: int, grid: Sequence[int], block: Sequence[int], shared: int
+    ) -> tuple[Executable, Launch]:
+        if stub not in self._symbols:
+            raise UnsupportedError("a launch of something that is no __global__ function")
+        symbol = self._symbols[stub]
+        kernel = symbol.kernel
+        return kernel, Launch.of(kernel.name, grid, block, shared, symbol.opted_shared_bytes)
+
     def launch(
         self, stub: int, grid: Sequence[int], block: Sequence[int], shared: int, arguments: int
     ) -> None:
         __tracebackhide__ = True
-        if stub not in self._symbols:
-            raise UnsupportedError("a launch of something that is no __global__ function")
+        kernel, launch = self.configured(stub, grid, block, shared)
         symbol = self._symbols[stub]
-        kernel, sizes = symbol.kernel, symbol.module.loaded.parameter_sizes(symbol.name)
-        launch = Launch.of(kernel.name, grid, block, shared, symbol.opted_shared_bytes)
+        sizes = symbol.module.loaded.parameter_sizes(symbol.name)
         addresses = (ctypes.c_size_t * len(sizes)).from_address(arguments)
         values = list(map(ctypes.string_at, addresses, sizes))
         checks = Checks(launching.default_timeout())

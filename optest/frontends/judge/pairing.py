@@ -1,16 +1,21 @@
 """Which of a solution's parameters stands for which of the problem's.
 
 A solution is free to rename, reorder and reshape them. Both models are built from one seed, so
-equal initial values are the best evidence; then come names, and then shapes.
+equal initial values are the best evidence, transposed or not; then come names, and then shapes.
 """
 
-from collections.abc import Callable, Mapping
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from optest.model.rounding import NDArray
+
+# The chance with which two samples of one distribution are taken for different ones.
+_FALSE_ALARM = 1e-9
 
 
 class Inventory(NamedTuple):
@@ -21,12 +26,18 @@ class Inventory(NamedTuple):
     dropouts: int  # layers in which it had to be turned off
 
 
+class Pair(NamedTuple):
+    name: str  # the solution's
+    axes: tuple[int, ...]  # how the problem's is transposed, before any reshaping
+
+
 @dataclass(frozen=True)
 class Pairing:
-    names: Mapping[str, str]  # the solution's, by the problem's
+    pairs: Mapping[str, Pair]  # by the problem's name
     guessed: tuple[str, ...]  # the problem's parameters that only their order could pair
     hidden: tuple[str, ...]  # those with no pair, which the solution may hold in another form
     starts_alike: bool  # every pair has equal initial values
+    otherwise_drawn: tuple[str, ...]  # those that start from another distribution in the solution
 
 
 class _Parameter(NamedTuple):
@@ -35,7 +46,29 @@ class _Parameter(NamedTuple):
 
 
 def _values(a: _Parameter, b: _Parameter) -> bool:
-    return np.array_equal(a.values.ravel(), b.values.ravel())
+    turned = a.values.transpose(_axes(a, b))
+    return np.array_equal(turned.ravel(), b.values.ravel())
+
+
+def _turns(a: _Parameter, b: _Parameter) -> Iterator[tuple[int, ...]]:
+    """The transpositions of `a` that have the shape of `b`."""
+    if sorted(a.values.shape) == sorted(b.values.shape):
+        for axes in itertools.permutations(range(a.values.ndim)):
+            if a.values.transpose(axes).shape == b.values.shape:
+                yield axes
+
+
+def _axes(a: _Parameter, b: _Parameter) -> tuple[int, ...]:
+    """The transposition that equal values show, or else the first that fits, or else none."""
+    turns = list(_turns(a, b))
+    shown = (x for x in turns if np.array_equal(a.values.transpose(x), b.values))
+    unturned = tuple(range(a.values.ndim))
+    is_reshaped = np.array_equal(a.values.ravel(), b.values.ravel())
+    return unturned if is_reshaped else next(itertools.chain(shown, turns), unturned)
+
+
+def _turned(a: _Parameter, b: _Parameter) -> bool:
+    return next(_turns(a, b), None) is not None
 
 
 def _name(a: _Parameter, b: _Parameter) -> bool:
@@ -73,20 +106,42 @@ def paired(problem: Inventory, solution: Inventory) -> Pairing:
             for b in spare.values()
             if all(test(a, b) for test in tests)
         ]
-        for ours, theirs in fits:
-            if sum(a == ours or b == theirs for a, b in fits) == 1:
-                pairs.append((wanted.pop(ours), spare.pop(theirs)))
+        for first, second in fits:
+            if sum(a == first or b == second for a, b in fits) == 1:
+                pairs.append((wanted.pop(first), spare.pop(second)))
     guessed = []
-    for test in _values, _long_axes:
+    for test in _values, _long_axes, _turned:
         for parameter in list(wanted.values()):
             if other := next((x for x in spare.values() if test(parameter, x)), None):
                 pairs.append((wanted.pop(parameter.name), spare.pop(other.name)))
                 guessed.append(parameter.name)
     # A solution with nothing left over has dropped the rest, and the probes show if that matters.
     has_more = spare or solution.other_tensors > problem.other_tensors
+    otherwise = [a.name for a, b in pairs if a.name not in guessed and _differ([a], [b])]
+    # Where the pairs are unsure or unknown, all those parameters are compared at once.
+    ours, theirs = ([x[side] for x in pairs if x[0].name in guessed] for side in (0, 1))
+    if has_more:
+        ours, theirs = [*ours, *wanted.values()], [*theirs, *spare.values()]
+    if _differ(ours, theirs):
+        otherwise += [each.name for each in ours]
     return Pairing(
-        {a.name: b.name for a, b in pairs},
+        {a.name: Pair(b.name, _axes(a, b)) for a, b in pairs},
         tuple(guessed),
         tuple(wanted) if has_more else (),
         all(_values(a, b) for a, b in pairs),
+        tuple(otherwise),
     )
+
+
+def _differ(ours: Sequence[_Parameter], theirs: Sequence[_Parameter]) -> bool:
+    """Whether as many values come from another distribution, by Kolmogorov and Smirnov's test."""
+    a, b = (
+        np.sort(np.concatenate([[], *(x.values.ravel() for x in each)])) for each in (ours, theirs)
+    )
+    if a.size != b.size or a.size < 2:
+        return False
+    if a[0] == a[-1] or b[0] == b[-1]:  # a constant is no draw
+        return not np.array_equal(a, b)
+    both = np.concatenate([a, b])
+    gap = np.abs(np.searchsorted(a, both, "right") - np.searchsorted(b, both, "right")).max()
+    return bool(gap > math.sqrt(a.size * math.log(2 / _FALSE_ALARM)))

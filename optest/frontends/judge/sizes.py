@@ -119,6 +119,15 @@ class Reducer:
         pairs = (zip(*map(_numbers, change), strict=True) for change in changes.values())
         return {old for each in pairs for old, new in each if old != new and type(old) is int}
 
+    def with_values_from(self, changes: Changes, other: Changes, value: int) -> Changes | None:
+        """`changes`, but the sizes of this real value as in `other`. None if that is not valid."""
+        sizes = {}
+        for size in self._sizes:
+            name, index = self._places[size][0]
+            source = other if size.value == value else changes
+            sizes[size] = _numbers(source[name][1])[index] if name in source else size.value
+        return self._changes(sizes) if self._work(sizes) else None
+
     def _step(
         self, sizes: dict[_Size, int], work: int, stage: _Stage
     ) -> tuple[dict[_Size, int], int] | None:

@@ -30,7 +30,8 @@ from optest_kernels.core.cuda_program import cache_entry
 from optest_kernels.core.errors import UnsupportedError
 
 from . import blame
-from .pairing import Inventory
+from .dry_run import refusal_on_shapes_alone
+from .pairing import Inventory, Pair
 from .problem import constructed, count_other_tensors, turn_dropout_off
 from .record import Options
 from .sources import Changes, Source, execute
@@ -42,9 +43,10 @@ class Request:
 
     changes: Changes
     template: Template | None = None  # None asks for the model's Inventory
-    names: Mapping[str, str] = field(default_factory=dict)  # of its parameters, by the problem's
+    pairs: Mapping[str, Pair] = field(default_factory=dict)  # by the problem's parameter
     wrt: tuple[int, ...] | None = None  # asks for gradients
     launches: bool = True  # False skips every launch, to show whether any of them matters
+    shapes_only: bool = False  # asks why a launch at these sizes would be refused, if one would
 
 
 def inventory(model: Any, dropouts: int) -> Inventory:
@@ -80,8 +82,14 @@ class Solution:
         return result
 
     def _serve(self, request: Request, arrays: Any, scalars: Mapping[str, Any]) -> Any:
+        if request.shapes_only:
+            refusal = refusal_on_shapes_alone(functools.partial(self._built, request.changes))
+            self._errors.clear()
+            return refusal
         if (key := repr(request.changes)) not in self._models:
-            self._models[key] = self._built(request.changes)
+            model, _ = self._built(request.changes)
+            held = inventory(model, turn_dropout_off(model))
+            self._models[key] = model.cuda(), held
         model, held = self._models[key]
         if request.template is None:
             return held, self._has_host_code
@@ -93,17 +101,18 @@ class Solution:
             self._functions[key] = Crossing(flat, device)
         return self._functions[key](*arrays, **scalars)
 
-    def _built(self, changes: Changes) -> tuple[Any, Inventory]:
-        """As in KernelBench, the solution sees the problem's names. But it gets a copy of them."""
+    def _built(self, changes: Changes) -> tuple[Any, Callable[[], Any]]:
+        """Its model, and the problem's get_inputs.
+
+        As in KernelBench, the solution sees the problem's names. But it gets a copy of them.
+        """
         problem = execute(self._problem, changes, {"__name__": "problem"})
         module = sys.modules["solution"] = ModuleType("solution")
         vars(module).update(problem, __name__="solution", __file__=self._solution.path)
         execute(self._solution, changes, vars(module))
         if "ModelNew" not in vars(module):
             raise blame.fault("build", "it defines no ModelNew")
-        model = constructed(problem, module.ModelNew)
-        held = inventory(model, turn_dropout_off(model))
-        return model.cuda(), held
+        return constructed(problem, module.ModelNew), problem["get_inputs"]
 
     def _prepare_process(self) -> None:
         self._context = contextlib.ExitStack()  # never closed: the process ends with the check
@@ -170,8 +179,11 @@ _BUILD_SIGNATURE = inspect.signature(cpp_extension._jit_compile)
 def _forward(model: Any, request: Request, /, *inputs: Any, **keywords: Any) -> Any:
     state, own = keywords.get(STATE_KEYWORD, {}), dict(model.named_parameters())
     parameters = {}
-    for ours, theirs in request.names.items():
-        tensor = state[ours].reshape(own[theirs].shape).to(own[theirs].dtype)
+    for ours, (theirs, axes) in request.pairs.items():
+        tensor = (
+            state[ours] if axes == tuple(sorted(axes)) else state[ours].permute(axes).contiguous()
+        )
+        tensor = tensor.reshape(own[theirs].shape).to(own[theirs].dtype)
         # A Parameter would be cut off from the graph that leads to its gradient.
         parameters[theirs] = torch.nn.Parameter(tensor) if request.wrt is None else tensor
     returned = torch.func.functional_call(model, parameters, inputs)
