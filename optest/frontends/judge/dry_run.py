@@ -13,7 +13,6 @@ from unittest import mock
 import torch
 
 from optest.emulator import launching
-from optest.emulator.findings import Finding
 from optest.emulator.host import extensions
 from optest.emulator.host.runtime import RUNTIME
 from optest.emulator.host.torch_device import CUDA
@@ -46,7 +45,7 @@ def refusal_on_shapes_alone(build: Callable[[], tuple[Any, Callable[[], Any]]]) 
     def launch(stub: int, grid: Any, block: Any, shared: int, _: int) -> None:
         try:
             launching.require_launchable(*RUNTIME.configured(stub, grid, block, shared))
-        except (ValueError, Finding) as refusal:
+        except ValueError as refusal:
             refusals.append(str(refusal))
         if refusals or next(launches) > _MOST_LAUNCHES:
             raise _Enough

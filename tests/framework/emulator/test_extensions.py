@@ -1,5 +1,7 @@
 """torch's C++ extensions, built unchanged inside emulated_cuda()."""
 
+import re
+
 import pytest
 
 import optest
@@ -9,6 +11,7 @@ from optest_kernels import UnsupportedError
 
 torch = pytest.importorskip("torch")
 cpp_extension = pytest.importorskip("torch.utils.cpp_extension")
+declarations = pytest.importorskip("optest.emulator.host.declarations")
 
 CUDA = r"""
 #include <ATen/cuda/CUDAContext.h>
@@ -57,9 +60,12 @@ std::vector<at::Tensor> products(at::Tensor a, at::Tensor b, c10::optional<at::T
               a.size(1), &one, b.data_ptr<float>(), b.size(1), a.data_ptr<float>(), a.size(1),
               &zero, by_cublas.data_ptr<float>(), b.size(0));
   auto by_torch = c ? torch::addmm(*c, a, b.t(), 2, 3) : torch::linear(a, b, {});
+  // An integer here is an axis, though another overload takes a flag in its place.
+  auto spread = a.var(1) * (torch::tensor({1., 2.}, a.options()) > 1);
   auto rows = torch::empty({2, a.size(1)}, a.options());
   rows[0] = a[1], rows[1] = 5, rows[1] += a[0];
-  return {rows, by_cublas, by_torch, 1 - std::get<0>(a.max(1)).slice(0, 1).to(at::kDouble) / 2};
+  auto mixed = 1 - std::get<0>(a.max(1)).slice(0, 1).to(at::kDouble) / 2;
+  return {rows, by_cublas, by_torch, mixed, spread};
 }
 """
 CPP = """
@@ -118,6 +124,11 @@ def test_a_missing_wait(built):
         built.twice(x[::2], False)
 
 
+def test_a_kernel_cannot_reach_a_tensor_on_the_cpu(built):
+    with pytest.raises(Finding, match="outside"):
+        built.twice(torch.ones(4), True)
+
+
 def test_what_a_kernel_leaves_unwritten_is_poison(built):
     y = built.reverse(torch.ones(2, 40, device="cuda"), 3)
     assert y.isnan().all(1).tolist() == [False, True]
@@ -125,11 +136,12 @@ def test_what_a_kernel_leaves_unwritten_is_poison(built):
 
 def test_tensor_operations_go_back_to_torch(built):
     a, b, c = (torch.randint(9, shape).float().cuda() for shape in [(2, 3), (4, 3), (2, 4)])
-    rows, by_cublas, plain, mixed = built.products(a, b, None)
+    rows, by_cublas, plain, mixed, spread = built.products(a, b, None)
     assert torch.equal(rows, torch.stack([a[1], 5 + a[0]]))
     assert torch.equal(by_cublas, a @ b.T)
     assert torch.equal(plain, a @ b.T)
     assert torch.equal(mixed, 1 - a.amax(1)[1:].double() / 2)
+    assert spread.tolist() == [0, a[1].var().item()]
     assert torch.equal(built.products(a, b, c)[2], 2 * c + 3 * a @ b.T)
 
 
@@ -163,3 +175,32 @@ def test_load_says_why_it_cannot_build(built, tmp_path, code, error, message):
     (source := tmp_path / "wrong.cu").write_text(code)
     with pytest.raises(error, match=message):
         cpp_extension.load("wrong", [str(source)], build_directory=str(tmp_path))
+
+
+REFUSED_BY_TORCH = {
+    "ambiguous": "torch::conv2d(x, x, {}, {1, 1}, {0, 0});",
+    "no matching function": "x.sum(1, true, 2, 3);",
+    "kFloat32. is not a member of .at": "at::kFloat32;",
+    "cannot convert .c10::TypeMeta": "at::ScalarType type = x.dtype();",
+    "OptionalCUDAGuard. is not a member": "at::cuda::OptionalCUDAGuard guard;",
+}
+
+
+def test_what_torchs_headers_refuse_is_refused(built, tmp_path):
+    lines = "\n".join(f"void f{n}(at::Tensor x) {{ {x} }}" for n, x in enumerate(REFUSED_BY_TORCH.values()))
+    with pytest.raises(ValueError, match="does not build") as caught:
+        cpp_extension.load_inline(
+            "refused",
+            f"#include <ATen/cuda/CUDAContext.h>\n{lines}",
+            " ",
+            extra_cflags=["-fno-diagnostics-show-caret"],
+            build_directory=str(tmp_path),
+        )
+    assert [words for words in REFUSED_BY_TORCH if not re.search(words, str(caught.value))] == []
+
+
+def test_every_operator_that_torch_declares_can_be_read():
+    names = (f"{name}(" for name in (*dir(torch), *dir(torch.Tensor)))
+    declared = "".join(declarations.headers(names).values())
+    assert declared.count("\n") > 2000
+    assert '"sum.dim_IntList", {{"self", object_}, {"dim", optest::to_python(dim)}' in declared

@@ -56,12 +56,38 @@ def test_derived_variables_follow():
     assert problem.parameters["layer.weight"].shape == (2 * channels, channels, 7, 7)
 
 
+def test_sizes_that_are_tied_are_halved_together():
+    inputs = "[torch.rand(batch_size, width), torch.rand(batch_size)]"
+    sizes, _ = reduced("batch_size = width = 32768", "torch.mul", inputs)
+    assert sizes["batch_size"] == sizes["width"]
+
+
+def test_no_size_is_made_tiny_for_a_small_gain():
+    variables, layer, inputs = "batch_size = 4096", "nn.Linear(99, 99)", "[torch.rand(batch_size, 99)]"
+    changes, _ = Reducer(Source("problem.py", TEMPLATE.format(**locals()))).reduced(1)
+    assert changes["batch_size"][1] > 2
+
+
+def test_a_transposed_parameter_is_paired_by_its_values():
+    square = np.arange(9.0).reshape(3, 3)
+    pairing = paired(Inventory({"w": square}, 0, 0), Inventory({"w": square.T.copy()}, 0, 0))
+    assert (pairing.pairs["w"].axes, pairing.starts_alike) == ((1, 0), True)
+
+
+def test_other_draws_are_told_from_another_distribution():
+    first, second = np.random.default_rng(0).uniform(-1, 1, (2, 500))
+    problem = Inventory({"a": first, "b": first + 1, "c": np.zeros(2)}, 0, 0)
+    solution = Inventory({"a": second, "b": 3 * second, "c": second[:2]}, 0, 0)
+    assert sorted(paired(problem, solution).otherwise_drawn) == ["b", "c"]
+
+
 def test_pairing_goes_by_values_then_names_and_admits_a_guess():
     first, second = np.arange(4.0), -np.arange(4.0)
     ones = np.ones(4)
     problem = Inventory({"a": first, "b": second, "c": ones, "d": ones, "e": np.ones(9)}, 0, 0)
     solution = Inventory({"a": second, "b": first.reshape(2, 2), "x": ones, "y": ones}, 0, 0)
     pairing = paired(problem, solution)
-    assert pairing.names == {"a": "b", "b": "a", "c": "x", "d": "y"}
+    names = {ours: pair.name for ours, pair in pairing.pairs.items()}
+    assert names == {"a": "b", "b": "a", "c": "x", "d": "y"}
     assert (pairing.guessed, pairing.hidden) == (("c", "d"), ())
     assert paired(problem, solution._replace(other_tensors=1)).hidden == ("e",)

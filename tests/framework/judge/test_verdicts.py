@@ -70,6 +70,45 @@ def test_wrong(name, judge, solution):
     assert kind in kinds
 
 
+ROUTED = PROBLEM.replace("(self, x)", "(self, x, rows)").replace("relu(x)", "relu(x[rows])").replace(
+    "[torch.rand(batch_size, width)]", "[torch.rand(batch_size, width), torch.randperm(batch_size)]"
+)
+
+
+def test_assuming_that_the_routing_is_even(judge, solution):
+    text = solution("y = torch.empty_like(x); y[rows.argsort()] = kernel(x, w); return y")
+    problem = ROUTED.replace("randperm(batch_size)", "randint(batch_size, (batch_size,))")
+    assert judge(text.replace("(self, x)", "(self, x, rows)"), problem)["verdict"] == "wrong"
+
+
+def test_assuming_a_short_history(judge, solution):
+    """Past 300 columns it gives zeros, and the first calls have fewer."""
+    body = "y = kernel(x, w); y[:, 300:] = 0; return y"
+    problem = PROBLEM.replace("size = 3", "size = 2**20").replace("width = 8", "width = 512")
+    (found,) = judge(solution(body), problem)["reasons"]
+    assert found["verdict"] == "wrong"
+    assert "The size 512 was real" in found["message"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [("ROWS_IN_Y", "CUDA allows"), ("HAS_A_LIMIT", "too many elements")]
+)
+def test_a_refusal_at_the_real_sizes(fault, words, judge, solution):
+    problem = PROBLEM.replace("batch_size = 3", "batch_size = 2**24")
+    (found,) = judge(solution(f"return kernel(x, w, {fault})"), problem)["reasons"]
+    assert (found["verdict"], found["kind"]) == ("wrong", "launch")
+    assert words in found["message"]
+
+
+def test_parameters_that_start_from_another_distribution(judge, solution):
+    text = solution("return kernel(x, w)").replace("ones(1, width)", "randn(1, width)")
+    assert summary(judge(text)) == ("wrong", "initialisation")
+    drawn = PROBLEM.replace("torch.ones(width)", "torch.randn(2, width)[1]")
+    judgement = judge(text, drawn)
+    assert summary(judgement) == ("right",)
+    assert any("start at other values" in note for note in judgement["notes"])
+
+
 def test_inheriting_the_model_is_no_kernel(judge):
     assert summary(judge("class ModelNew(Model): pass")) == ("wrong", "no_kernel")
 
@@ -152,6 +191,8 @@ ModelNew = Model
     ("cuda", "expected"),
     [
         ("__global__ void k() { undeclared(); }", ("wrong", "build")),
+        ("#include <cublas_v2.h>\nauto f = cublasDgemm;", ("unjudged", "unsupported")),
+        ("__global__ void k() { return 1; }", ("wrong", "build")),
         ("#include <no_such_library.h>", ("unjudged", "unsupported")),
         # torch has this, and the emulator's stand-in does not.
         (
