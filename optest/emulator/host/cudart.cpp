@@ -140,6 +140,12 @@ cudaError_t __cudaLaunchKernel(const void*, dim3, dim3, void**, size_t, cudaStre
     __attribute__((alias("cudaLaunchKernel")));
 cudaError_t cudaLaunchCooperativeKernel(const void*, dim3, dim3, void**, size_t, cudaStream_t)
     __attribute__((alias("cudaLaunchKernel")));
+// Launches run in order, so attributes that let them overlap change nothing. CUB launches this way.
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* stub,
+                                void** arguments) {
+  return cudaLaunchKernel(stub, config->gridDim, config->blockDim, arguments,
+                          config->dynamicSmemBytes, config->stream);
+}
 
 cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, int value) {
   if (attribute == cudaFuncAttributeMaxDynamicSharedMemorySize)

@@ -6,6 +6,7 @@ import torch
 
 from .. import tensors
 from .runtime import RUNTIME
+from .torch_device import is_on_host
 
 # The emulated device poisons or moves what these give, and knows them by Python's names.
 _FUNCTIONS = ("empty", "empty_like", "empty_strided", "tensor")
@@ -21,12 +22,11 @@ def named(name: str) -> Any:
 def address(tensor: Any) -> int:
     if tensor is None:
         raise RuntimeError("data_ptr() was called on an undefined tensor")
-    is_on_device = tensor.is_cuda
     with torch._C.DisableTorchFunction():
         if tensor.is_meta or not tensor.numel():
             return 0
         # A kernel that is given a CPU tensor's address cannot reach it, as on a GPU.
-        return RUNTIME.lend(tensors.span(tensor)) if is_on_device else int(tensor.data_ptr())
+        return int(tensor.data_ptr()) if is_on_host(tensor) else RUNTIME.lend(tensors.span(tensor))
 
 
 def member(tensor: Any, name: str, *args: Any) -> Any:

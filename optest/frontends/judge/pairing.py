@@ -135,9 +135,8 @@ def paired(problem: Inventory, solution: Inventory) -> Pairing:
 
 def _differ(ours: Sequence[_Parameter], theirs: Sequence[_Parameter]) -> bool:
     """Whether as many values come from another distribution, by Kolmogorov and Smirnov's test."""
-    a, b = (
-        np.sort(np.concatenate([[], *(x.values.ravel() for x in each)])) for each in (ours, theirs)
-    )
+    samples = ([[], *(x.values.ravel() for x in each)] for each in (ours, theirs))
+    a, b = (np.sort(np.concatenate(each)) for each in samples)
     if a.size != b.size or a.size < 2:
         return False
     if a[0] == a[-1] or b[0] == b[-1]:  # a constant is no draw

@@ -180,9 +180,9 @@ def _forward(model: Any, request: Request, /, *inputs: Any, **keywords: Any) -> 
     state, own = keywords.get(STATE_KEYWORD, {}), dict(model.named_parameters())
     parameters = {}
     for ours, (theirs, axes) in request.pairs.items():
-        tensor = (
-            state[ours] if axes == tuple(sorted(axes)) else state[ours].permute(axes).contiguous()
-        )
+        tensor = state[ours]
+        if list(axes) != sorted(axes):
+            tensor = tensor.permute(axes).contiguous()
         tensor = tensor.reshape(own[theirs].shape).to(own[theirs].dtype)
         # A Parameter would be cut off from the graph that leads to its gradient.
         parameters[theirs] = torch.nn.Parameter(tensor) if request.wrt is None else tensor

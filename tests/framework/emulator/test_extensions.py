@@ -187,7 +187,9 @@ REFUSED_BY_TORCH = {
 
 
 def test_what_torchs_headers_refuse_is_refused(built, tmp_path):
-    lines = "\n".join(f"void f{n}(at::Tensor x) {{ {x} }}" for n, x in enumerate(REFUSED_BY_TORCH.values()))
+    lines = "\n".join(
+        f"void f{n}(at::Tensor x) {{ {x} }}" for n, x in enumerate(REFUSED_BY_TORCH.values())
+    )
     with pytest.raises(ValueError, match="does not build") as caught:
         cpp_extension.load_inline(
             "refused",

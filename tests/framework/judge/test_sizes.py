@@ -63,7 +63,11 @@ def test_sizes_that_are_tied_are_halved_together():
 
 
 def test_no_size_is_made_tiny_for_a_small_gain():
-    variables, layer, inputs = "batch_size = 4096", "nn.Linear(99, 99)", "[torch.rand(batch_size, 99)]"
+    variables, layer, inputs = (
+        "batch_size = 4096",
+        "nn.Linear(99, 99)",
+        "[torch.rand(batch_size, 99)]",
+    )
     changes, _ = Reducer(Source("problem.py", TEMPLATE.format(**locals()))).reduced(1)
     assert changes["batch_size"][1] > 2
 

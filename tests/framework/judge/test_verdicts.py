@@ -70,8 +70,13 @@ def test_wrong(name, judge, solution):
     assert kind in kinds
 
 
-ROUTED = PROBLEM.replace("(self, x)", "(self, x, rows)").replace("relu(x)", "relu(x[rows])").replace(
-    "[torch.rand(batch_size, width)]", "[torch.rand(batch_size, width), torch.randperm(batch_size)]"
+ROUTED = (
+    PROBLEM.replace("(self, x)", "(self, x, rows)")
+    .replace("relu(x)", "relu(x[rows])")
+    .replace(
+        "[torch.rand(batch_size, width)]",
+        "[torch.rand(batch_size, width), torch.randperm(batch_size)]",
+    )
 )
 
 
