@@ -55,7 +55,11 @@ class Bench:
         case = call.backward_case(call.differentiable(None)) if backward else call.forward_case()
         wrt = case.gradient.wrt if case.gradient else None
         self.child.request = Request(
-            self.problem.changes, call.signature.template, self.pairing.pairs, wrt
+            self.problem.changes,
+            call.signature.template,
+            self.pairing.pairs,
+            wrt,
+            self.problem.packing(backward=backward),
         )
         return dataclasses.replace(case, depth=Depth.GIVEN, device="torch cuda")
 

@@ -1,8 +1,9 @@
 """A problem at some sizes: its model, and draws of its inputs and parameters."""
 
 import dataclasses
+import math
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -17,9 +18,11 @@ from optest_kernels.core.contract import Contract
 from .record import CannotJudge
 from .sources import Changes, Source, execute
 
-CONSTRUCTION_SEED = (
-    42  # KernelBench sets it before each constructor, and shares weights no other way
-)
+Packing: TypeAlias = Mapping[str, tuple[int, ...]]  # the shapes of parameters, by name and in order
+
+_PACKED = "all parameters"
+# KernelBench sets it before each constructor, and shares weights no other way.
+CONSTRUCTION_SEED = 42
 _SPREAD = 0.5  # of the draws for a parameter that starts as a constant, relative to 1 or to that
 # A probe makes a call for each array that it changes. So the parameters of a whole network, like
 # one that is very large, are moved from their initial values but not probed.
@@ -116,11 +119,11 @@ class Problem:
             self.model = constructed(self._namespace, self._namespace["Model"])
         self.dropouts = turn_dropout_off(self.model)
         self.parameters = {name: x.detach() for name, x in self.model.named_parameters()}
-        is_network = len(self.parameters) > _MOST_PROBED_PARAMETERS
+        self._is_network = len(self.parameters) > _MOST_PROBED_PARAMETERS
         self.unprobed = [
             name
             for name, x in self.parameters.items()
-            if is_network or x.numel() > _LARGEST_PROBED_PARAMETER
+            if self._is_network or x.numel() > _LARGEST_PROBED_PARAMETER
         ]
 
     def call(
@@ -147,6 +150,11 @@ class Problem:
             name: Fixed(x) if name in fixed else x.requires_grad_(trained[name].requires_grad)
             for name, x in state.items()
         }
+        if layout := self.packing(backward=backward):
+            packed = torch.cat([state[name].ravel() for name in layout])
+            wrapped = {k: x for k, x in wrapped.items() if k not in layout} | {
+                _PACKED: Fixed(packed)
+            }
         module = ReferenceModule(self.model, STATE_KEYWORD, {name: name for name in state})
         reference = OnDevice("cpu")
 
@@ -156,12 +164,20 @@ class Problem:
             axis, elements = _extents(inputs)
             if axis > 2 * longest or elements > 2 * most:
                 raise ValueError("too large")  # so the search of shapes leaves it out
+            keywords[STATE_KEYWORD] = unpacked(keywords.get(STATE_KEYWORD, {}), layout)
             with reference:
                 return module(*inputs, **keywords)
 
         # The kernel is in another process, so the reference holds its place in the Case.
         arguments = tree_map_only(torch.Tensor, with_role, inputs)
         return FunctionCall(answer, answer, arguments, {STATE_KEYWORD: wrapped}, contract, seed)
+
+    def packing(self, *, backward: bool) -> Packing:
+        """The parameters that travel as one array. A tolerance is measured input by input, which
+        for a network's hundreds would take thousands of calls."""
+        if backward or not self._is_network:
+            return {}
+        return {k: tuple(x.shape) for k, x in self.parameters.items() if x.dtype == torch.float32}
 
     def _rehearsed(self, inputs: list[Any], state: dict[str, Any]) -> Contract | None:
         """Two calls of the model show its dtypes, which inputs it overwrites, and if it repeats."""
@@ -185,6 +201,13 @@ class Problem:
         dtypes = [str(x.dtype).removeprefix("torch.") for x in answers[0]]
         contract = Contract.of(out_dtype=dtypes if dtypes[1:] else dtypes[0])
         return dataclasses.replace(contract, clobbers=clobbers)
+
+
+def unpacked(state: Mapping[str, Any], packing: Packing) -> dict[str, Any]:
+    """Each part is a copy, so that it has its own bounds and alignment."""
+    parts = state[_PACKED].split([math.prod(x) for x in packing.values()]) if packing else ()
+    own = {name: x.view(packing[name]).clone() for name, x in zip(packing, parts, strict=True)}
+    return {name: x for name, x in state.items() if name != _PACKED} | own
 
 
 def _extents(inputs: Any) -> tuple[int, int]:

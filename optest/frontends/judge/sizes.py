@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
@@ -26,6 +27,7 @@ _WINDOW = re.compile(r"kernel|stride|pad|dilation|pool|patch|window", re.IGNOREC
 _BATCH = re.compile(r"batch", re.IGNORECASE)
 _DIVISOR = re.compile(r"group|heads?$", re.IGNORECASE)
 _DROPOUT = re.compile(r"drop", re.IGNORECASE)
+_RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
 _NEAR_ENOUGH = 1.5  # times the least work, where the budget is out of reach
 _GROUP_WIDTH = 8  # a count of groups falls before the sizes that it divides, to keep them this wide
 
@@ -64,6 +66,27 @@ class _Meter(TorchDispatchMode):  # type: ignore[misc]
             self.products += count(*args, **(kwargs or {}), out_val=result) // 2
         self.largest = max(self.largest, _elements(result))
         return result
+
+
+class _OneStep(TorchFunctionMode):  # type: ignore[misc]
+    """Counts a recurrent layer from its first step. All of them would take minutes on shapes."""
+
+    def __init__(self, meter: _Meter) -> None:
+        super().__init__()
+        self._meter = meter
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        # The form for packed sequences ends in another flag, and has a list in fourth place.
+        if function not in _RECURRENT or kwargs or not isinstance(args[3], bool):
+            return function(*args, **kwargs or {})
+        sequence, *rest = args
+        axis = 1 if rest[-1] else 0  # that flag is batch_first
+        steps, before = sequence.shape[axis], self._meter.products
+        first, *states = function(sequence.narrow(axis, 0, 1), *rest)
+        self._meter.products += (self._meter.products - before) * (steps - 1)
+        return first.repeat_interleave(steps, axis), *states
 
 
 class Reducer:
@@ -186,7 +209,7 @@ class Reducer:
         with torch.no_grad(), torch.device("meta"), OnDevice("meta"):
             namespace = execute(self._source, changes, {"__name__": "problem"})
             model, inputs = constructed(namespace, namespace["Model"]), namespace["get_inputs"]()
-            with _Meter() as meter:
+            with _Meter() as meter, _OneStep(meter):
                 if not _elements(model(*inputs)):
                     raise ValueError("the answer is empty")
         elements = _elements([inputs, *model.parameters()]) + meter.largest

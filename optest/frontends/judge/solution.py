@@ -32,7 +32,7 @@ from optest_kernels.core.errors import UnsupportedError
 from . import blame
 from .dry_run import refusal_on_shapes_alone
 from .pairing import Inventory, Pair
-from .problem import constructed, count_other_tensors, turn_dropout_off
+from .problem import Packing, constructed, count_other_tensors, turn_dropout_off, unpacked
 from .record import Options
 from .sources import Changes, Source, execute
 
@@ -45,6 +45,7 @@ class Request:
     template: Template | None = None  # None asks for the model's Inventory
     pairs: Mapping[str, Pair] = field(default_factory=dict)  # by the problem's parameter
     wrt: tuple[int, ...] | None = None  # asks for gradients
+    packing: Packing = field(default_factory=dict)
     launches: bool = True  # False skips every launch, to show whether any of them matters
     shapes_only: bool = False  # asks why a launch at these sizes would be refused, if one would
 
@@ -177,7 +178,8 @@ _BUILD_SIGNATURE = inspect.signature(cpp_extension._jit_compile)
 
 
 def _forward(model: Any, request: Request, /, *inputs: Any, **keywords: Any) -> Any:
-    state, own = keywords.get(STATE_KEYWORD, {}), dict(model.named_parameters())
+    state = unpacked(keywords.get(STATE_KEYWORD, {}), request.packing)
+    own = dict(model.named_parameters())
     parameters = {}
     for ours, (theirs, axes) in request.pairs.items():
         tensor = state[ours]

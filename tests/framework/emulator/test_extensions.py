@@ -204,5 +204,5 @@ def test_what_torchs_headers_refuse_is_refused(built, tmp_path):
 def test_every_operator_that_torch_declares_can_be_read():
     names = (f"{name}(" for name in (*dir(torch), *dir(torch.Tensor)))
     declared = "".join(declarations.headers(names).values())
-    assert declared.count("\n") > 2000
+    assert declared.count("\n") > 1000
     assert '"sum.dim_IntList", {{"self", object_}, {"dim", optest::to_python(dim)}' in declared

@@ -62,6 +62,13 @@ def test_sizes_that_are_tied_are_halved_together():
     assert sizes["batch_size"] == sizes["width"]
 
 
+def test_a_recurrent_layer_costs_as_much_at_each_step():
+    variables, layer = "steps = 5000", "nn.LSTM(10, 20, batch_first=True)"
+    inputs = "[torch.rand(3, steps, 10)]"
+    reducer = Reducer(Source("problem.py", TEMPLATE.format(**locals())))
+    assert reducer.work - 16 * reducer.elements == 3 * 5000 * 4 * 20 * (10 + 20)
+
+
 def test_no_size_is_made_tiny_for_a_small_gain():
     variables, layer, inputs = (
         "batch_size = 4096",

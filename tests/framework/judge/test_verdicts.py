@@ -87,12 +87,12 @@ def test_assuming_that_the_routing_is_even(judge, solution):
 
 
 def test_assuming_a_short_history(judge, solution):
-    """Past 300 columns it gives zeros, and the first calls have fewer."""
-    body = "y = kernel(x, w); y[:, 300:] = 0; return y"
-    problem = PROBLEM.replace("size = 3", "size = 2**20").replace("width = 8", "width = 512")
+    """Past 3,000 columns it gives zeros, and the first calls have fewer."""
+    body = "y = kernel(x, w); y[:, 3000:] = 0; return y"
+    problem = PROBLEM.replace("size = 3", "size = 2**20").replace("width = 8", "width = 4096")
     (found,) = judge(solution(body), problem)["reasons"]
     assert found["verdict"] == "wrong"
-    assert "The size 512 was real" in found["message"]
+    assert "The size 4096 was real" in found["message"]
 
 
 @pytest.mark.parametrize(
@@ -112,6 +112,20 @@ def test_parameters_that_start_from_another_distribution(judge, solution):
     judgement = judge(text, drawn)
     assert summary(judgement) == ("right",)
     assert any("start at other values" in note for note in judgement["notes"])
+
+
+NETWORK = PROBLEM.replace("torch.relu(x) * self.weight * 1e-6", "self.layers(x)").replace(
+    "self.weight = nn.Parameter(torch.ones(width))",
+    "self.layers = nn.Sequential(*(nn.LayerNorm(width) for _ in range(5)))",
+)
+
+
+def test_a_networks_parameters_are_moved_but_not_probed(judge):
+    text = "class ModelNew(Model):\n  def forward(self, x): return self.layers[:{}](x)"
+    assert summary(judge(text.format(4), NETWORK, allow_framework=True)) == ("wrong", "values")
+    judgement = judge(text.format(5), NETWORK, allow_framework=True)
+    assert summary(judgement) == ("right",)
+    assert "10 of the parameters were given other values, but not probed" in judgement["notes"]
 
 
 def test_inheriting_the_model_is_no_kernel(judge):
