@@ -277,6 +277,7 @@ _DESCRIPTIONS: dict[str, Callable[[Scene], list[str]]] = {
     ),
     "assertion": _plain("an assertion failed"),
     "trap": _plain("__trap() was called"),
+    "too_many_steps": _plain("the launch makes more accesses than it was allowed"),
     "too_long": _plain("the launch has more blocks and barriers than the emulator counts (2**30)"),
     "lost": lambda scene: [
         f"crashed: the emulator's process ended with status {scene.report['status']}"

@@ -20,7 +20,7 @@ from optest_kernels.core.cuda_launch import Launch
 from . import toolchain
 from .executable import PARAMETER_SLOT, SHARED_LIMIT, Arguments, Executable, Pointer, slot_address
 
-_REQUEST, _VARIABLE, _REPLY = struct.Struct("=16IQ"), struct.Struct("=3Q"), struct.Struct("=2I")
+_REQUEST, _VARIABLE, _REPLY = struct.Struct("=16I2Q"), struct.Struct("=3Q"), struct.Struct("=2I")
 _BUFFER, _ADDRESS = struct.Struct("=4Q"), struct.Struct("=Q")
 _TICK_SECONDS = 0.1
 _KEPT_ALIGNMENT = 16  # of an array's address: the widest access that a GPU makes
@@ -46,6 +46,8 @@ class Checks(NamedTuple):
     races: Races = Races.ALL
     division: bool = True  # whether dividing an integer by zero is a finding
     order: Order = Order.FORWARDS
+    # A limit on the launch's accesses to memory and its threads. Unlike time, it is repeatable.
+    most_steps: int = 2**64 - 1
 
 
 @dataclass
@@ -104,6 +106,7 @@ def run(kernel: Executable, launch: Launch, arguments: Arguments, checks: Checks
         len(buffers),
         len(parameters),
         kernel.entry,
+        checks.most_steps,
     )
     variables = [_VARIABLE.pack(*variable[:3]) for variable in kernel.variables]
     table = [_BUFFER.pack(each.address, each.size, each.writable, each.alias) for each in buffers]

@@ -38,7 +38,8 @@ torch::Tensor run(torch::Tensor x, torch::Tensor w, int64_t fault) {
   auto y = torch::empty_like(x);
   const int n = x.numel(), blocks = fault == 5 ? n / 8 : n / 8 + 1;
   TORCH_CHECK(fault != 8 || n < 1 << 24, "too many elements");
-  const dim3 grid(blocks, fault == 7 && x.size(0) > 65535 ? x.size(0) : 1);
+  // With 9, many more blocks start than have any work.
+  const dim3 grid(fault == 9 ? blocks * 1000 : blocks, fault == 7 && x.size(0) > 65535 ? 65536 : 1);
   if (blocks) scaled_relu<<<grid, fault == 6 ? 2048 : 8>>>(
       x.data_ptr<float>(), w.data_ptr<float>(), y.data_ptr<float>(), n, w.numel(), fault);
   return y;
@@ -49,7 +50,8 @@ _SOLUTION = """
 import contextlib, ctypes, os, sys, threading, time
 from torch.utils.cpp_extension import load_inline
 
-STRAYS, DROPS_NAN, COPIES, RACES, HAS_NO_TAIL, IS_REFUSED, ROWS_IN_Y, HAS_A_LIMIT = range(1, 9)
+STRAYS, DROPS_NAN, COPIES, RACES, HAS_NO_TAIL, IS_REFUSED = range(1, 7)
+ROWS_IN_Y, HAS_A_LIMIT, IS_SLOW = range(7, 10)
 declaration = "torch::Tensor run(torch::Tensor, torch::Tensor, int64_t);"
 extension = load_inline("scaled", declaration, {cuda!r}, functions=["run"],
                         build_directory={folder!r})

@@ -43,7 +43,13 @@ class Memory {
 
   std::map<uintptr_t, int> aliases;  // of buffers, by the address at which each starts
 
-  void start_launch() { shared_bytes_ = request.dynamic_shared_bytes; }
+  void start_launch() {
+    constexpr uint64_t STEPS_PER_THREAD =
+        8;  // to start one takes about as long as so many accesses
+    shared_bytes_ = request.dynamic_shared_bytes;
+    steps_ = STEPS_PER_THREAD * request.grid.volume() * request.block.volume();
+    if (steps_ > request.most_steps) report("too_many_steps", 0);
+  }
 
   // What the last block left there would often be a plausible value.
   void poison_shared() {
@@ -70,6 +76,7 @@ class Memory {
 
   void check(uintptr_t address, uint64_t size, Kind kind, uintptr_t site) {
     if (stacks.holds(address) || size == 0) return;
+    if (++steps_ > request.most_steps) report("too_many_steps", site);
     const uint64_t slot = (address - FIRST_SLOT) >> SLOT_SHIFT;
     Region* region = slot < buffers.size() ? &buffers[slot] : variable_before(address);
     if (!region || !region->holds(address, size)) return check_stray(address, size, kind, site);
@@ -111,6 +118,8 @@ class Memory {
   }
 
  private:
+  uint64_t steps_;
+
   struct UnwrittenRead {
     const Region* region;
     uint64_t offset, size;

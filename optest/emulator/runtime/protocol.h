@@ -26,7 +26,8 @@ struct Request {
   Order order;
   uint32_t check_division, timeout_ticks;
   uint32_t path_bytes, variable_count, buffer_count, parameter_bytes;
-  uint64_t entry;  // from the start of the library; 0 for translated PTX, which names its own
+  uint64_t entry;       // from the start of the library; 0 for translated PTX, which names its own
+  uint64_t most_steps;  // see Checks in worker.py
 };
 
 enum class Storage : uint64_t { GLOBAL, SHARED, DYNAMIC_SHARED, COMPILER_GUARD };

@@ -1,7 +1,8 @@
 """The problem in this process and the solution in a child, side by side at one set of sizes."""
 
+import contextlib
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from optest import engine
@@ -13,21 +14,33 @@ from optest.running.isolation import ChildRunner
 from .pairing import Pairing, paired
 from .problem import Problem
 from .record import CannotJudge, Options
-from .solution import Request, Solution, inventory
+from .solution import Effort, Request, Solution, inventory
 from .sources import Changes, Source
+
+# Steps of the emulator, which makes some tens of millions in a second.
+LONG, MEDIUM, SHORT = Effort(400_000_000), Effort(50_000_000), Effort(10_000_000)
 
 
 class Child(ChildRunner):
     """The solution's process. `request` says which model the next calls are for."""
 
     request: Request
+    effort = LONG
 
     def __init__(self, solution: Solution, options: Options, emulated: bool) -> None:
         case = Case(solution, None, (), device="cpu" if emulated else "cuda")
         super().__init__(dataclasses.replace(case, timeout=options.timeout), prefer_fork=True)
 
+    @contextlib.contextmanager
+    def limited_to(self, effort: Effort) -> Iterator[None]:
+        self.effort = effort
+        try:
+            yield
+        finally:
+            self.effort = LONG
+
     def call(self, arguments: tuple[Any, ...], keywords: Mapping[str, Any], during: str) -> Any:
-        return super().call((self.request, *arguments), keywords, during)
+        return super().call((self.request, self.effort, *arguments), keywords, during)
 
 
 class Bench:

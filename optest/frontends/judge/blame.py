@@ -47,7 +47,7 @@ def blamed(error: BaseException, *, emulated: bool) -> Exception:
     if type(error) in (SolutionFault, UnsupportedError) and isinstance(error, Exception):
         return error
     if isinstance(error, Finding):
-        if error.kind == "timeout":
+        if error.kind in ("timeout", "too_many_steps"):
             return KernelHung(str(error).splitlines()[0])
         is_ours = error.kind in _EMULATOR_LIMITS
         return UnsupportedError(text) if is_ours else fault(error.kind, str(error))

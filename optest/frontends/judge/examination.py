@@ -14,7 +14,7 @@ from optest.model.verdict import CheckFailure, KernelRaised, Status
 from optest.probes import PROBES
 from optest_kernels.core.errors import UnsupportedError
 
-from .bench import Bench, Child
+from .bench import LONG, MEDIUM, SHORT, Bench, Child
 from .reasons import DECISIVE, KINDS, as_fragile, explained, reason_for
 from .record import CannotJudge, Options, Reason, reason
 from .sizes import Reducer
@@ -25,6 +25,7 @@ from .sources import Changes, Source, integers_in
 # there. The probes make hundreds, of the second.
 MAIN_WORK, PROBE_WORK = 24_000_000, 200_000
 ONE_SIZE_WORK = 2_000_000  # for a call in which one size is real, and the others make room for it
+LEAST_WORK = PROBE_WORK // 8  # for a kernel that is slow even then
 # If the sizes go no lower than this, the solution is unjudged. The emulator could not do so much,
 # but a solution for a whole network mostly leaves the products to torch.
 MOST_WORK = 12 * MAIN_WORK
@@ -110,21 +111,17 @@ class Examination:
                     return None
             raise CannotJudge("sizes", f"the sizes go no lower than {work:.1e} multiply-adds")
         bench, found = self._calls(self.changes, child)
-        if found and found[0]["kind"] == "hang" and self._emulated:
-            smaller, least = self._reducer.reduced(PROBE_WORK)
-            if smaller != self.changes and not self._calls(smaller, child)[1]:
-                raise CannotJudge("time", "it hangs or is too slow to emulate, unless tiny")
-            if least > MAIN_WORK:
-                raise CannotJudge("time", "it hangs, or the smallest sizes are too slow to emulate")
-        elif found and found[0]["kind"] != "build":
+        if self._emulated and _hangs(found):
+            bench, found = self._calls_on_less(found, child)
+        if found and found[0]["kind"] not in ("build", "hang"):
             # A solution may be written for the real sizes. If it spells any out, those are kept.
             spelt = integers_in(self._solution, self.changes)
             if pinned := spelt & self._reducer.changed_values(self.changes):
                 changes, work = self._reducer.reduced(MAIN_WORK, pinned)
-                if work > MOST_WORK:
+                bench, again = self._calls(changes, child) if work <= MOST_WORK else (None, [])
+                if work > MOST_WORK or (self._emulated and _hangs(again)):
                     message = f"it fails at reduced sizes, but may be written for {sorted(pinned)}"
                     raise CannotJudge("sizes", f"{message}: {found[0]['message']}")
-                bench, again = self._calls(changes, child)
                 if not again:
                     self.reasons += as_fragile(found)
                 self.changes, self._pinned, found = changes, pinned, again
@@ -132,6 +129,21 @@ class Examination:
         if found and bench and not self._is_wrong():
             self._require_like_initialisation(bench)
         return None if found else bench
+
+    def _calls_on_less(self, hang: list[Reason], child: Child) -> tuple[Bench | None, list[Reason]]:
+        """A kernel that repeats work in every thread seems to hang, but ends at smaller sizes."""
+        for budget in ONE_SIZE_WORK, LEAST_WORK:
+            changes, work = self._reducer.reduced(budget)
+            if changes != self.changes:
+                self.changes = changes
+                bench, found = self._calls(changes, child)
+                if not _hangs(found):
+                    message = "at larger sizes it hangs, or is too slow to emulate"
+                    self.reasons.append(reason("unjudged", "time", message))
+                    return bench, found
+        if work > PROBE_WORK:
+            raise CannotJudge("time", "it hangs, or the smallest sizes are too slow to emulate")
+        return None, hang
 
     def _calls(
         self, changes: Changes, child: Child, draws: Iterable[bool] = (True, False)
@@ -171,8 +183,9 @@ class Examination:
             if work > MAIN_WORK:
                 continue
             with contextlib.suppress(CannotJudge):
-                _, found = self._calls(changes, child, [False])
-                if not found or found[0]["verdict"] != "wrong" or found[0]["kind"] == "hang":
+                with child.limited_to(MEDIUM):
+                    _, found = self._calls(changes, child, [False])
+                if not found or found[0]["verdict"] != "wrong" or _hangs(found):
                     continue
                 # The others may have become too small for it, which is no fault of this size.
                 control = self._reducer.with_values_from(changes, self.changes, size)
@@ -194,10 +207,14 @@ class Examination:
 
     def _probe_bench(self, main: Bench) -> Bench:
         """At smaller sizes still, if the solution is right there."""
-        changes, _ = self._reducer.reduced(PROBE_WORK, self._pinned)
-        if changes == self.changes:
-            return main
-        bench, found = self._calls(changes, main.child)
+        for budget, effort in (PROBE_WORK, SHORT), (LEAST_WORK, LONG):
+            changes, _ = self._reducer.reduced(budget, self._pinned)
+            if changes == self.changes:
+                return main
+            with main.child.limited_to(effort):
+                bench, found = self._calls(changes, main.child)
+            if not _hangs(found):
+                break
         if bench and not found:
             self.notes.append(f"The probes ran with {_spelt_out(changes)}")
             return bench
@@ -239,7 +256,10 @@ class Examination:
             self.reasons.append(reason("wrong", "no_kernel", message))
 
     def _probe(self, bench: Bench, probes: Collection[str], backward: bool) -> None:
-        verdict = bench.run(bench.case(backward=backward), probes)
+        # A tiled kernel spends a whole block on each step along a thin input.
+        effort = SHORT._replace(refuses_more=True) if "shapes" in probes else LONG
+        with bench.child.limited_to(effort):
+            verdict = bench.run(bench.case(backward=backward), probes)
         refused = list(verdict.probes(Status.REFUSED))
         for fault in verdict.faults:
             if isinstance(fault.failure, KernelRaised) and KINDS.get(fault.probe or "") == "layout":
@@ -251,7 +271,9 @@ class Examination:
                 "unsupported", f"the emulator cannot run {', '.join(sorted(limited))}"
             )
         if refused:
-            self.notes.append(f"It raised an error on some calls of: {', '.join(refused)}")
+            self.notes.append(
+                f"Some calls raised an error or were too long, in: {', '.join(refused)}"
+            )
         if left_out := verdict.probes(Status.LEFT_OUT):
             message = f"there was no time for the probes {', '.join(left_out)}"
             if probes is DECISIVE or not self.reasons:
@@ -266,6 +288,10 @@ class Examination:
                 "Its parameters start at other values than the problem's, which KernelBench's own"
                 " test would fail. Both were given the same"
             )
+
+
+def _hangs(found: list[Reason]) -> bool:
+    return bool(found) and found[0]["kind"] == "hang"
 
 
 def _spelt_out(changes: Changes) -> str:

@@ -135,8 +135,9 @@ def paired(problem: Inventory, solution: Inventory) -> Pairing:
 
 def _differ(ours: Sequence[_Parameter], theirs: Sequence[_Parameter]) -> bool:
     """Whether as many values come from another distribution, by Kolmogorov and Smirnov's test."""
-    samples = ([[], *(x.values.ravel() for x in each)] for each in (ours, theirs))
-    a, b = (np.sort(np.concatenate(each)) for each in samples)
+    if not (ours and theirs):
+        return False
+    a, b = (np.sort(np.concatenate([x.values for x in each], None)) for each in (ours, theirs))
     if a.size != b.size or a.size < 2:
         return False
     if a[0] == a[-1] or b[0] == b[-1]:  # a constant is no draw

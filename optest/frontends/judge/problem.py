@@ -27,8 +27,7 @@ _SPREAD = 0.5  # of the draws for a parameter that starts as a constant, relativ
 # A probe makes a call for each array that it changes. So the parameters of a whole network, like
 # one that is very large, are moved from their initial values but not probed.
 _MOST_PROBED_PARAMETERS, _LARGEST_PROBED_PARAMETER = 8, 2**16
-# Other shapes stay within twice these, or twice the problem's. A tiled kernel spends a whole block
-# on each step along a thin input, so the emulator would take a longer one for a hang.
+# Other shapes stay within twice these, or twice the problem's, since emulating them is slow.
 _LONGEST_AXIS, _MOST_ELEMENTS = 2**12, 2**16
 _DRAWS = {"rand": torch.randn, "rand_like": torch.randn_like}  # and their signed counterparts
 _AFFINE = {"add", "sub", "rsub", "mul", "div", "truediv", "radd", "rmul", "neg"}

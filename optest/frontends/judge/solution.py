@@ -11,12 +11,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils import cpp_extension
 from torch.utils._pytree import tree_leaves
 
+from optest.emulator import worker
 from optest.emulator.findings import Finding
 from optest.emulator.host.block import emulated_cuda
 from optest.emulator.host.runtime import RUNTIME
@@ -35,6 +36,13 @@ from .pairing import Inventory, Pair
 from .problem import Packing, constructed, count_other_tensors, turn_dropout_off, unpacked
 from .record import Options
 from .sources import Changes, Source, execute
+
+
+class Effort(NamedTuple):
+    """How far the emulator goes with one launch."""
+
+    most_steps: int
+    refuses_more: bool = False  # a longer launch is refused, and not taken for a hang
 
 
 @dataclass(frozen=True)
@@ -69,8 +77,8 @@ class Solution:
             with emulated_cuda():
                 pass
 
-    def __call__(self, request: Request, /, *arrays: Any, **scalars: Any) -> Any:
-        self._launches, self._errors = request.launches, []
+    def __call__(self, request: Request, effort: Effort, /, *arrays: Any, **scalars: Any) -> Any:
+        self._launches, self._effort, self._errors = request.launches, effort, []
         try:
             if self._context is None:
                 self._prepare_process()
@@ -145,7 +153,10 @@ class Solution:
                 except Exception as error:
                     # The driver would refuse such a launch, and leave the output unwritten.
                     refused = type(error) is ValueError and blame.fault("launch", str(error))
-                    is_limit = not refused and not isinstance(error, Finding)
+                    is_limit = not refused and (
+                        not isinstance(error, Finding)
+                        or (error.kind == "too_many_steps" and self._effort.refuses_more)
+                    )
                     self._errors.append(
                         refused or (UnsupportedError(str(error)) if is_limit else error)
                     )
@@ -153,6 +164,11 @@ class Solution:
 
             return run
 
+        def limited(kernel: Any, launch: Any, arguments: Any, checks: worker.Checks) -> Any:
+            checks = checks._replace(most_steps=self._effort.most_steps)
+            return unlimited(kernel, launch, arguments, checks)
+
+        unlimited, worker.run = worker.run, limited
         vars(RUNTIME)["launch"] = watched(RUNTIME.launch)
         if importlib.util.find_spec("triton"):
             from optest.emulator.host.triton_driver import _Launcher

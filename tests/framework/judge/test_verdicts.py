@@ -128,6 +128,12 @@ def test_a_networks_parameters_are_moved_but_not_probed(judge):
     assert "10 of the parameters were given other values, but not probed" in judgement["notes"]
 
 
+def test_a_slow_kernel_is_judged_on_less_and_is_no_hang(judge, solution):
+    problem = PROBLEM.replace("batch_size = 3", "batch_size = 2**17")
+    text = solution("return kernel(x, w, IS_SLOW if len(x) > 2**13 else 0) * 2")
+    assert summary(judge(text, problem)) == ("wrong", "values", "time")
+
+
 def test_inheriting_the_model_is_no_kernel(judge):
     assert summary(judge("class ModelNew(Model): pass")) == ("wrong", "no_kernel")
 
