@@ -5,6 +5,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from optest_kernels.core.errors import UnsupportedError
 
 from .judging.gradients import Backward
+from .judging.oracle import Arrays
 from .judging.outputs import Forward
 from .judging.session import OutOfTime, Session
 from .judging.stated import check_stated
@@ -19,7 +21,7 @@ from .model.case import Case, Depth
 from .model.verdict import CheckFailure, Fault, KernelRaised, Outcome, Status, Verdict
 from .probes import most_telling_first, probes_for, variations_for
 from .probes.probe import Probe
-from .probes.variation import OutputRange, Variation, Variations, Varier, reduced
+from .probes.variation import Effort, OutputRange, Variation, Variations, Varier, reduced
 from .running.runner import Runner
 
 Progress: TypeAlias = Callable[[str, int, int], None]  # a probe's name, its number, their count
@@ -68,6 +70,8 @@ class _Check:
     ) -> None:
         self._runner, self._only, self._progress = runner, only, progress
         self._deadline = time.monotonic() + (budget or math.inf)
+        self._effort = Effort()
+        self._origin: Any = None  # the session whose call is being varied
 
     def verdict(self, case: Case) -> Verdict:
         may_shrink = (
@@ -103,8 +107,8 @@ class _Check:
         refused = Outcome("shapes", Status.REFUSED, reached=False)
         return dataclasses.replace(whole, outcomes=(*whole.outcomes, refused))
 
-    def _session(self, case: Case) -> Session[Any]:
-        return Backward(case, self._runner) if case.gradient else Forward(case, self._runner)
+    def _session(self, case: Case, answer: Arrays | None = None) -> Session[Any]:
+        return (Backward if case.gradient else Forward)(case, self._runner, answer, self._origin)
 
     def _on_smaller(self, small: Case, case: Case) -> Verdict | None:
         """Probe a smaller call in place of a large one. None if the kernel does not take it."""
@@ -118,7 +122,9 @@ class _Check:
 
     def _probed(self, session: Session[Any], verdict: Verdict) -> Verdict:
         with warnings.catch_warnings(action="ignore"):
+            self._origin = session
             outcomes = tuple(self._search(session))
+            self._origin = None
         passed = self._only is None and not any(each.fault for each in outcomes)
         session.probe, session.deadline = None, math.inf
         return dataclasses.replace(
@@ -129,10 +135,12 @@ class _Check:
 
     def _search(self, session: Session[Any]) -> Iterator[Outcome]:
         case = session.case
-        probes = {each.name: each for each in probes_for(case)}
+        probes = {each.name: each for each in probes_for(case, self._only)}
         names = [name for name in (*probes, *variations_for(case)) if self._only in (None, name)]
         names = most_telling_first(names) if case.search.budget else names
-        varier = Varier(case, OutputRange(*session.output_range()))
+        varier = Varier(
+            case, OutputRange(*session.output_range()), self._effort, variations_for(case)
+        )
         session.deadline, hangs, failed = self._deadline, 0, False
         for number, name in enumerate(names):
             if self._progress:
@@ -142,7 +150,9 @@ class _Check:
                 if hangs >= _MOST_HANGS or time.monotonic() > self._deadline:
                     raise OutOfTime
                 if name in probes:
+                    calls = session.calls
                     outcome = _run_probe(probes[name], session)
+                    self._effort.add(session, session.calls - calls, probes[name].needs_vary)
                 else:
                     outcome = self._run_variations(name, varier.variations(name))
             except OutOfTime:
@@ -153,28 +163,54 @@ class _Check:
                 hangs += outcome.status is Status.HUNG
                 failed |= outcome.fault is not None
                 yield outcome
+        # Calls that change much at once say least about a fault, so they come last, if at all.
+        if self._only is None and not failed:
+            with suppress(OutOfTime):
+                outcome = self._run_variations("shapes", varier.last_variations())
+                yield from [outcome] if outcome and outcome.fault else []
 
     def _run_variations(self, name: str, variations: Variations) -> Outcome | None:
         calls = refusals = 0
         variation = next(variations, None)
         while variation is not None:
-            outcome, session = self._tried(name, variation)
-            if session is not None and variation.case.probed:
-                outcome = self._probed_in_turn(name, variation, session)
+            outcome, is_taken = self._tried_and_probed(name, variation)
             if outcome and outcome.fault:
-                return outcome
-            calls, refusals = calls + (session is not None), refusals + (outcome is not None)
+                return self._simplest(name, variation, outcome)
+            calls, refusals = calls + is_taken, refusals + (outcome is not None)
             try:
-                variation = variations.send(session is not None)
+                variation = variations.send(is_taken)
             except StopIteration:
                 break
         return _passed(name, calls, refusals)
+
+    def _tried_and_probed(self, name: str, variation: Variation) -> tuple[Outcome | None, bool]:
+        """How the call failed or was refused, if it did, and whether the kernel took it."""
+        if time.monotonic() > self._deadline:
+            raise OutOfTime
+        name = variation.name or name
+        if variation.screen and variation.screen(self._runner):
+            return None, True
+        outcome, session = self._tried(name, variation)
+        if session is not None:
+            self._effort.add_varied(session)
+            outcome = self._probed_in_turn(name, variation, session)
+            self._effort.add(session, session.calls - 1, True)
+        return outcome, session is not None
+
+    def _simplest(self, name: str, variation: Variation, outcome: Outcome) -> Outcome:
+        """The failure, on a call with only those of the variation's changes that it needs."""
+        with suppress(OutOfTime):
+            for simpler in variation.simpler() if outcome.status is Status.FAILED else ():
+                found, _ = self._tried_and_probed(name, simpler)
+                if found and found.fault:
+                    return self._simplest(name, simpler, found)
+        return outcome
 
     def _tried(self, name: str, variation: Variation) -> tuple[Outcome | None, Session[Any] | None]:
         """Either how the call failed or was refused, or the session in which it passed."""
         session = None
         try:
-            session = self._session(variation.case)
+            session = self._session(variation.case, variation.answer)
             session.probe, session.situation = name, variation.situation
             session.deadline = self._deadline if variation.case.as_probe else math.inf
             session.check_given()
@@ -197,14 +233,14 @@ class _Check:
     ) -> Outcome | None:
         """The first failure of any probe on a varied call."""
         session.deadline = self._deadline
-        for probe in probes_for(variation.case):
-            is_wanted = variation.probes is None or probe.name in variation.probes
-            outcome = _run_probe(probe, session) if is_wanted else None
+        for probe in probes_for(variation.case) if variation.probes else ():
+            outcome = _run_probe(probe, session) if probe.name in variation.probes else None
             if outcome and (fault := outcome.fault):
                 if isinstance(fault.failure, KernelRaised) and not variation.is_declared:
                     continue
                 situation = f"{variation.situation}, then {probe.name!r}: {fault.situation}"
-                fault = dataclasses.replace(fault, probe=name, situation=situation)
+                case = dataclasses.replace(fault.case, depth=Depth.FULL)  # a rerun needs the probe
+                fault = dataclasses.replace(fault, case=case, probe=name, situation=situation)
                 return Outcome(name, outcome.status, fault)
         return None
 

@@ -46,8 +46,8 @@ class _Sweep:
             return None
         if max(passing) < min(failing) and len(passing) >= _FEWEST:
             return f"is over {self._last_passing(max(passing), min(failing))}"
-        if failing == [1]:
-            return "is 1"
+        if failing in ([0], [1]):
+            return f"is {failing[0]}"
         if max(failing) < min(passing):
             return f"is under {self._last_passing(min(passing), max(failing))}"
         if len(passing) == 1:

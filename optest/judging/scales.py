@@ -53,6 +53,7 @@ class Scales:
 
     given: Sensitivity  # of the whole output
     precision: Precision
+    origin: "Scales | None" = None  # those of the user's call, if this one is a variation of it
 
     def estimates(self, reference: Sensitivity, pooled: int, lenient: bool) -> Iterator[Scale]:
         """The first `pooled` of the chosen elements are a fair sample of the output."""
@@ -74,7 +75,10 @@ class Scales:
 
     @cached_property
     def typical_of_given(self) -> tuple[float, float]:
-        return self._sample_of_given.typical()
+        """A varied call may have so few outputs that all lie in a tail, as a probe's may."""
+        local, total = self._sample_of_given.typical()
+        first_local, first_total = self.origin.typical_of_given if self.origin else (0.0, 0.0)
+        return max(local, first_local), max(total, first_total)
 
     @cached_property
     def own_rounding_of_given(self) -> float:

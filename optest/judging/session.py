@@ -22,7 +22,7 @@ from optest_kernels.core.errors import UnsupportedError
 
 from .mantissa import MantissaTally
 from .operands import Operand
-from .oracle import Arrays, Oracle, is_wide
+from .oracle import Arrays, Item, Oracle, is_wide
 from .wording import index_of
 
 HEADROOM = 0.95  # of a dtype's range: an answer nearer the edge may overflow by rounding alone
@@ -58,6 +58,7 @@ class Session(ABC, Generic[AnyExperiment]):
         self.oracle = Oracle(case)
         self.mantissas = MantissaTally()
         self.calls = self.refusals = 0
+        self.seconds = 0.0  # that the latest call of the kernel took
         self.deadline = math.inf  # on time.monotonic(); no call starts after it
         self.poison = 0  # which of the two fills `out`
         self.out_layout = DENSE
@@ -100,6 +101,11 @@ class Session(ABC, Generic[AnyExperiment]):
 
     def reseed(self, purpose: str) -> None:
         self.rng = self.case.rng_for(purpose)
+
+    def some(self, items: Sequence[Item]) -> Sequence[Item]:
+        """All of a probe's tries, or on one of the many varied calls, one of them at random."""
+        is_whole = self.case.probed or not items
+        return items if is_whole else [items[int(self.rng.integers(len(items)))]]
 
     @property
     def during(self) -> str:
@@ -174,7 +180,7 @@ class Session(ABC, Generic[AnyExperiment]):
 
     def call(self, arrays: Arrays, buffers: Sequence[Buffer], *arguments: Any, **out: Any) -> Any:
         """Call the kernel, and see that it writes only where it may."""
-        if time.monotonic() > self.deadline:
+        if (start := time.monotonic()) > self.deadline:
             raise OutOfTime
         self.arguments = arrays
         pairs = list(zip(self.operands, buffers, strict=True))
@@ -188,7 +194,7 @@ class Session(ABC, Generic[AnyExperiment]):
         except UnsupportedError:
             self.refusals += 1
             raise
-        self.calls += 1
+        self.calls, self.seconds = self.calls + 1, time.monotonic() - start
         for operand, buffer in pairs:
             _require_untouched(operand, buffer)
         return returned

@@ -11,14 +11,14 @@ from optest.model.arguments import Role
 from optest.model.case import Case
 from optest_kernels.core.errors import unknown_name
 
-from . import codes, memory, special, state, swamping, values
+from . import arrangements, codes, edges, memory, special, state, swamping, values
 from .probe import Family, Probe
 from .variation import VARIATIONS
 
 PROBES = MappingProxyType(
     {
         each.name: each
-        for module in (state, memory, values, codes, swamping, special)
+        for module in (state, memory, values, edges, codes, swamping, special, arrangements)
         for each in vars(module).values()
         if isinstance(each, Probe)
     }
@@ -36,13 +36,14 @@ def require_known(names: Iterable[str]) -> None:
             raise ValueError(unknown_name("probe", name, [*PROBES, *VARIATIONS]))
 
 
-def probes_for(case: Case) -> list[Probe]:
-    """Those that the case allows, in running order."""
+def probes_for(case: Case, named: str | None = None) -> list[Probe]:
+    """Those that the case allows, in running order. The one `named` runs without `vary` too."""
 
     def applies(each: Probe) -> bool:
         # A hand-set tolerance speaks for values like the given ones only.
         unfounded = case.tolerance and each.family in (Family.VALUES, Family.POOLED)
         wanted = each.backward or case.gradient is None
+        wanted &= not each.needs_vary or bool(case.search.vary) or each.name == named
         return wanted and not unfounded and each.name not in case.contract.skip_probes
 
     return sorted(filter(applies, PROBES.values()), key=lambda each: each.family)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from .probe import Family, probe
 from .state import same_bits
 
 ROW_PADDING = 3  # elements: odd, so that no row but the first is aligned
+STRIDED_SHARE = 0.8  # of the operands, in a call that gives each a layout of its own
 
 
 def _transposed(shape: Shape) -> Shape:
@@ -39,6 +41,19 @@ def _padded_rows(shape: Shape) -> Shape:
     return dense_steps((*shape[:-1], shape[-1] + ROW_PADDING))
 
 
+def _swapped(first: int, second: int, shape: Shape) -> Shape:
+    def swap(items: Shape) -> Shape:
+        other = list(items)
+        other[first], other[second] = items[second], items[first]
+        return tuple(other)
+
+    return swap(dense_steps(swap(shape)))
+
+
+def _padded_matrices(shape: Shape) -> Shape:
+    return dense_steps((*shape[:-2], shape[-2] + ROW_PADDING, shape[-1]))
+
+
 def _reversed(shape: Shape) -> Shape:
     return tuple(-step for step in dense_steps(shape))
 
@@ -49,6 +64,12 @@ STRIDED = {
     "channels-last": (3, Layout(_channels_last)),
     "sliced to every other element": (1, Layout(_every_other)),
     "sliced from wider rows": (2, Layout(_padded_rows, poison=1)),
+}
+# With `vary`: a batch of transposed matrices, heads split from a projection, and part of a cache.
+MORE_STRIDED = {
+    "with its last two axes swapped": (3, Layout(partial(_swapped, -1, -2))),
+    "with the two axes before its last swapped": (3, Layout(partial(_swapped, -2, -3))),
+    "sliced from taller matrices": (3, Layout(_padded_matrices)),
 }
 
 
@@ -75,7 +96,7 @@ def _each_then_all(
     A module's parameters and buffers are left as they are, since the module allocates them itself.
     """
     chosen = [operand for operand in operands if operand.given.size and not operand.is_state]
-    for group in [[operand] for operand in chosen] + [chosen] * (len(chosen) > 1):
+    for group in session.some([[operand] for operand in chosen] + [chosen] * (len(chosen) > 1)):
         layouts = {operand.position: replace(operand.layout, **changes) for operand in group}
         situation = f"{' and '.join(operand.name for operand in group)} {description}"
         _try_layout(session, session.given, session.baseline, layouts, situation)
@@ -101,6 +122,27 @@ def _try_broadcast(session: Session[Any], operand: Operand) -> None:
             )
 
 
+def any_layout(rank: int, rng: np.random.Generator) -> tuple[str, Layout] | None:
+    """With its description. A transpose is likelier, since libraries give it a path of its own."""
+    layouts = [*STRIDED.items(), *MORE_STRIDED.items(), *[next(iter(MORE_STRIDED.items()))] * 3]
+    fitting = [(text, layout) for text, (least, layout) in layouts if least <= rank]
+    return fitting[rng.integers(len(fitting))] if fitting else None
+
+
+def _try_any_layouts(session: Session[Any]) -> None:
+    """One call, for one of the many varied ones."""
+    chosen = {
+        operand.position: found
+        for operand in session.operands
+        if operand.given.size > 1 and not operand.is_state and session.rng.random() < STRIDED_SHARE
+        if (found := any_layout(operand.given.ndim, session.rng))
+    }
+    texts = (f"{session.operands[at].name} {text}" for at, (text, _) in chosen.items())
+    layouts = {at: layout for at, (_, layout) in chosen.items()}
+    if layouts:
+        _try_layout(session, session.given, session.baseline, layouts, ", ".join(texts))
+
+
 def _try_strided_out(session: Session[Any]) -> None:
     """Many kernels take a dense `out` only, so to raise on another is to refuse it."""
     least_rank = min(result.ndim for result in session.baseline)
@@ -124,7 +166,11 @@ def _try_strided_out(session: Session[Any]) -> None:
 def strided(session: Session[Any]) -> None:
     if session.contract.layout == "contiguous":
         return
-    for description, (rank, layout) in STRIDED.items():
+    if not session.case.probed:
+        _try_any_layouts(session)
+        return
+    layouts = STRIDED | MORE_STRIDED if session.case.search.vary else STRIDED
+    for description, (rank, layout) in layouts.items():
         operands = [operand for operand in session.operands if operand.given.ndim >= rank]
         _each_then_all(session, operands, description, **vars(layout))
     permuted = [operand for operand in session.operands if operand.layout is not DENSE]

@@ -28,9 +28,16 @@ class Probe:
     run: Run
     backward: bool = True  # whether it applies to a backward kernel too
     way_out: str | None = None  # how to declare that the kernel need not pass it
+    needs_vary: bool = False  # it runs only with `vary`, which asks for a wider search
 
 
 def probe(
-    name: str, family: Family, exposes: str, *, backward: bool = True, way_out: str | None = None
+    name: str,
+    family: Family,
+    exposes: str,
+    *,
+    backward: bool = True,
+    way_out: str | None = None,
+    needs_vary: bool = False,
 ) -> Callable[[Run], Probe]:
-    return lambda run: Probe(name, family, exposes, run, backward, way_out)
+    return lambda run: Probe(name, family, exposes, run, backward, way_out, needs_vary)

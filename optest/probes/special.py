@@ -41,14 +41,13 @@ def _plant(session: Session[Any], operand: Operand, value: float, where: Any, te
 
 
 def _move_through(session: Session[Any], value: float, tries: int) -> None:
-    for operand in session.operands:
-        if not operand.given.size or not operand.admits(value):
-            continue
+    for operand in session.some([x for x in session.operands if x.given.size and x.admits(value)]):
         positions = list(_positions(operand, session.rng, tries))
         if operand.is_primal:
             # Only a mask has a gradient that all conventions agree on, and each costs differences.
             positions = positions[1:2] if value == -np.inf else []
-        for text, where in positions:
+        # On a varied call that is the last position, and one more.
+        for text, where in [*positions[:1], *session.some(positions[1:])]:
             _plant(session, operand, value, where, text)
 
 
@@ -64,6 +63,6 @@ def infinity(session: Session[Any]) -> None:
     for operand in session.operands:
         given = operand.given
         # Inputs that hold a mask show that masks are in use, and then they may be long.
-        if given.ndim and operand.admits(-np.inf) and (given == -np.inf).any():
+        if given.size and given.ndim and operand.admits(-np.inf) and (given == -np.inf).any():
             prefix = np.arange(given.size) % given.shape[-1] < MASKED_SHARE * given.shape[-1]
             _plant(session, operand, -np.inf, prefix, "at the start of every row")

@@ -4,7 +4,7 @@ Each yields candidates, boldest first. The first on which the reference is defin
 fits the dtype, is the one that runs.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from itertools import combinations, count, islice, takewhile
 from typing import Any, TypeAlias, cast
@@ -60,7 +60,7 @@ def value_probe(
         @probe(name, Family.VALUES, exposes, backward=backward)
         def run(session: Session[Any]) -> None:
             changed = {}
-            for operand in session.operands:
+            for operand in floating_data(session):
                 values = _try_each(session, operand, candidates)
                 if values is not None and (together is Together.ALL or not operand.is_grad_out):
                     changed[operand.position] = values
@@ -72,10 +72,12 @@ def value_probe(
     return make
 
 
-def _try_each(session: Session[Any], operand: Operand, candidates: Candidates) -> NDArray | None:
-    if not (operand.floating and operand.is_data and operand.given.size):
-        return None
+def floating_data(session: Session[Any]) -> Sequence[Operand]:
+    """The operands to which a probe gives other floating values."""
+    return session.some([x for x in session.operands if x.floating and x.is_data and x.given.size])
 
+
+def _try_each(session: Session[Any], operand: Operand, candidates: Candidates) -> NDArray | None:
     def candidate(number: int) -> NDArray | None:
         # Made afresh, so that no float64 array of a waiting generator adds to the peak memory.
         made = candidates(operand, operand.values(session.rng), session.rng)

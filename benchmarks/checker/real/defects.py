@@ -23,6 +23,7 @@ _NAN = "probe 'nan'"
 _FAR_FROM_ZERO = "probe '(enlarged|hundreds|large|very_negative|offset)"
 _NEAR_ZERO = "probe '(small|tiny)'"
 _LONG_BATCH = r"probe 'shapes': input 0 \((321|1409|4097|65601),"
+_NARROW_IMAGE = r"probe 'shapes': input 0 \(\d+, \d+, \d+, 1\)"
 _BATCH = 16384
 _TINY = -1e-9
 _GROSS = 0.1  # relative error that no rounding explains
@@ -77,6 +78,13 @@ def _sum_over_batch(function: Callable[[Any, Any], Any], shape: tuple[int, ...],
     return parameter.grad.sum()
 
 
+def _narrow_image_slope(dtype: str) -> Any:
+    """Each element meets 3 filters of 9 ones."""
+    x, weight = _torch(np.ones((2, 4, 5, 1)), dtype), _torch(np.ones((4, 3, 3, 3)), dtype)
+    y = tf.conv_transpose2d(x, weight, stride=2)
+    return torch.autograd.grad(y, x, torch.ones_like(y))[0][0, 0, 4, 0]
+
+
 def _with_bias(x: Any, bias: Any) -> Any:
     return tf.layer_norm(x, (1,), torch.ones_like(bias), bias)
 
@@ -116,6 +124,10 @@ DEFECTS = (
     Defect("torch/conv2d/float16/backward", _LONG_BATCH,
            f"conv2d's weight gradient over {_BATCH} images", _BATCH,
            functools.partial(_sum_over_batch, tf.conv2d, (1, 1, 1, 1))),
+    Defect("torch/gelu/.*/forward", "probe 'infinities'", "gelu(inf)", math.inf,
+           lambda dtype: tf.gelu(_torch([math.inf] * 4, dtype)).detach()[0]),
+    Defect("torch/conv_transpose/bfloat16/backward", _NARROW_IMAGE,
+           "conv_transpose2d's gradient on an image of width 1", 27, _narrow_image_slope),
 )
 # fmt: on
 
@@ -132,6 +144,6 @@ def is_reproduced(name: str, complaint: str) -> bool:
 
 if __name__ == "__main__":
     for defect in DEFECTS:
-        dtype = "float16" if "float16" in defect.kernels else "float32"
+        dtype = next((x for x in ("bfloat16", "float16") if x in defect.kernels), "float32")
         library = defect.kernels.partition("/")[0]
         print(f"{library}, {dtype}: {defect.text} is {defect.got(dtype):g}, not {defect.right:g}")

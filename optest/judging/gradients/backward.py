@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from .coarseness import require_fine_reference
 from .drift import drift
 from .finiteness import unsaturated
 from .linearisation import Linearisation
+from .ordinary import Ordinary
 from .pullback import Pullback
 from .scrutiny import scrutinise
 from .setting import Setting
@@ -32,12 +34,15 @@ from .symmetry import follows_convention, is_symmetric
 class Backward(Session[Pullback]):
     backward = True
 
-    def __init__(self, case: Case, runner: Runner) -> None:
+    def __init__(
+        self, case: Case, runner: Runner, answer: Arrays | None = None, origin: Self | None = None
+    ) -> None:
         super().__init__(case, runner)
+        self._ordinary: Ordinary | None = origin.given.linearisation.ordinary if origin else None
         assert case.gradient is not None
         self.wrt = wrt = case.gradient.wrt
         self.names = [f"gradient of {case.input_name(position)}" for position in wrt]
-        self._outputs = self.oracle.on_given()
+        self._outputs = answer or self.oracle.on_given()
         self._live = tuple(
             is_wide(r) and k not in case.unchecked_outputs for k, r in enumerate(self._outputs)
         )
@@ -159,7 +164,9 @@ class Backward(Session[Pullback]):
 
     def _at_given(self, arrays: Arrays) -> Pullback:
         outputs = self._setting.flat(self._outputs)
-        return Pullback(arrays, Linearisation(self._setting, self.case.inputs, outputs, self.rng))
+        linearisation = Linearisation(self._setting, self.case.inputs, outputs, self.rng)
+        linearisation.ordinary.origin = self._ordinary
+        return Pullback(arrays, linearisation)
 
     def _require_propagated(self, arrays: Arrays, operand: Operand) -> None:
         """The kernel is linear in grad_out, so it shows by itself what an element reaches."""

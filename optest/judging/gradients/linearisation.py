@@ -204,7 +204,8 @@ class Linearisation:
                 groups = self._given.groups(position)
             else:
                 groups = find_groups(point, main, self.setting.output_shapes, self._rng)
-            further = [] if self._given else [False] * (GIVEN_DIRECTIONS - 1)
+            is_probe = self._given or self.setting.case.as_probe
+            further = [] if is_probe else [False] * (GIVEN_DIRECTIONS - 1)
             further += [True] * point.directions[position].has_outliers()
             slopes = [main, *(self._random_slope(position, bool(untied), x) for x in further)]
             self._projections[position] = [Projection(point, slope, groups) for slope in slopes]

@@ -1,6 +1,6 @@
 """How the outputs depend on each input at ordinary sizes, where few functions saturate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -38,6 +38,7 @@ class Ordinary:
     def __init__(self, given: Point, rng: np.random.Generator) -> None:
         self._given, self._rng = given, rng
         self._found: dict[int, Dependence] = {}
+        self.origin: Ordinary | None = None  # that of the user's call, if this one varies it
 
     def enlargement(self, point: Point | None = None) -> dict[int, float]:
         """By input: its size at `point`, or else as it was given, over its size here."""
@@ -46,7 +47,11 @@ class Ordinary:
 
     def dependence(self, position: int) -> Dependence:
         if position not in self._found:
-            self._found[position] = _dependence(self._point(), position, self._rng)
+            found = _dependence(self._point(), position, self._rng)
+            # A long sum may saturate all the few outputs of a varied call, which looks like a pole.
+            if found.has_pole and self.origin and not self.origin.dependence(position).has_pole:
+                found = replace(found, has_pole=False)
+            self._found[position] = found
         return self._found[position]
 
     def is_multilinear(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import Self
 
 import numpy as np
 
@@ -29,10 +30,14 @@ from .structure import Structure
 class Forward(Session[Answer]):
     backward = False
 
-    def __init__(self, case: Case, runner: Runner) -> None:
+    def __init__(
+        self, case: Case, runner: Runner, answer: Arrays | None = None, origin: Self | None = None
+    ) -> None:
+        """A varied call has an `origin`, the given call's session, and may know its `answer`."""
         super().__init__(case, runner)
+        self._first_judges: dict[int, Judge] = origin._judges if origin else {}
         self.operands = tuple(self.input_operands(0))
-        outputs = self.oracle.on_given()
+        outputs = answer or self.oracle.on_given()
         unspecified = self.contract.nan != "propagate"
         # An infinity that finite inputs lead to, such as a mask, is a value like any other.
         is_free = np.isnan if all(np.isfinite(x).all() for x in case.inputs) else _is_not_finite
@@ -47,9 +52,16 @@ class Forward(Session[Answer]):
         given, results = self._reader.read(self.given, self.baseline)
         dtypes, oracle = [result.dtype for result in results], given.oracle or self.oracle
         self._ranges = self._reader.ranges(self.baseline)
-        self._judges = {
+        self._judges: dict[int, Judge] = {
             k: Judge(
-                self.case, oracle, given, k, dtypes, self.rng, self._reader.precision(k, results)
+                self.case,
+                oracle,
+                given,
+                k,
+                dtypes,
+                self.rng,
+                self._reader.precision(k, results),
+                self._first_judges.get(k),
             )
             for k in self._checked
         }
@@ -88,7 +100,8 @@ class Forward(Session[Answer]):
     def judge(self, experiment: Answer, results: Arrays) -> None:
         self._require_right(experiment, results, lenient=True)
 
-    def try_special(self, arrays: Arrays, operand: Operand) -> None:
+    def try_special(self, arrays: Arrays, operand: Operand, *, exactly: bool = False) -> None:
+        """`exactly` says that an infinity in the answer may not come out as NaN."""
         if self.case.exact:
             if experiment := self.expect(arrays):
                 self.verify(experiment)
@@ -111,7 +124,8 @@ class Forward(Session[Answer]):
                 failure.add_note(NAN_HINT)
                 raise failure
             if not (free := planting.free(k, result)).all():
-                ignored[k] = free | ~self.fitting(expected, result.dtype)
+                is_due = np.isinf(expected) & exactly & format_of(result.dtype).has_infinity
+                ignored[k] = free | ~(self.fitting(expected, result.dtype) | is_due)
         if any(each is not True for each in ignored):
             self.judge(Answer(arrays, planting.outputs, ignored), results)
 

@@ -71,16 +71,19 @@ class Judge:
         dtypes: Sequence[DType],
         rng: np.random.Generator,
         precision: Precision,
+        origin: "Judge | None" = None,
     ) -> None:
         self._case, self._given, self._position = case, given, position
         self._dtype, contract = dtypes[position], case.contract
         self.precision = precision
-        self.power = Power()
+        self.power = Power(has_told=case.as_probe)  # the given call answers for a check's power
         undeclared = contract.compute_dtype is None and contract.slack <= 1 and not contract.tf32
         is_unary = len(dtypes) == len(case.inputs) == 1
         self.converts = undeclared and is_unary and self._converts(given)
         self._reference = Sensitivity(oracle, given.arrays, given.outputs, position, rng)
-        self._scales = Scales(self._reference, self.precision)
+        self._scales: Scales = Scales(
+            self._reference, self.precision, origin._scales if origin else None
+        )
         self._selection = Selection(self._reference, tuple(dtypes), self.precision.coarsest)
 
     def judgement(self, experiment: Answer, result: NDArray, lenient: bool) -> Judgement:

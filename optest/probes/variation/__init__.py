@@ -2,29 +2,32 @@
 
 The reference decides which calls are valid. Guesses only choose which of those to try.
 
-positions, dimensions, sizes    what the arguments mean, and how they depend on each other
-resizing, reduction             a call at other shapes
-shapes, operator_shapes         the shapes that are tried with `vary`, and for every operator
-scalars, indices                the other values that are tried
+positions, dimensions, links, sizes    what the arguments mean, and how they depend on each other
+resizing, stock, reduction, copies     a call at other shapes
+shapes, operator_shapes                the shapes that are tried with `vary`, and for every operator
+scalars, regrouping, indices           the other values that are tried
+mixing, effort                         calls that change all of those at once, and how many
 """
 
+from collections.abc import Collection
 from functools import cached_property
-
-import numpy as np
 
 from optest.model.case import Case
 
 from .calls import OutputRange, Variation, Variations
 from .dimensions import Geometry, geometry_of
+from .effort import Effort
 from .indices import index_variations, limit_variations, mask_variations
+from .mixing import Mixer
 from .operator_shapes import operator_shapes
-from .positions import positions_in
+from .positions import Positions, positions_in
 from .reduction import reduced
+from .regrouping import regrouped
 from .resizing import integers_in
-from .scalars import scalar_variations
+from .scalars import ScalarSearch
 from .shapes import ShapeSearch
 
-__all__ = ["VARIATIONS", "OutputRange", "Variation", "Variations", "Varier", "reduced"]
+__all__ = ["VARIATIONS", "Effort", "OutputRange", "Variation", "Variations", "Varier", "reduced"]
 
 VARIATIONS = ("shapes", "scalars", "indices")
 
@@ -32,40 +35,67 @@ VARIATIONS = ("shapes", "scalars", "indices")
 class Varier:
     """Makes the variations of one call."""
 
-    def __init__(self, case: Case, output_range: OutputRange) -> None:
-        self._case, self._output_range = case, output_range
+    def __init__(
+        self, case: Case, output_range: OutputRange, effort: Effort, wanted: Collection[str]
+    ) -> None:
+        self._case, self._output_range, self._effort = case, output_range, effort
+        self._guessed = case.search.vary.intersection(wanted)
 
     def variations(self, name: str) -> Variations:
-        makers = {"shapes": self._shapes, "scalars": self._scalars, "indices": self._indices}
-        return makers[name](self._case.rng_for(name))
+        return {"shapes": self._shapes, "scalars": self._scalars, "indices": self._indices}[name]()
+
+    def last_variations(self) -> Variations:
+        """Those that go by what the others have shown, and by the effort that is left."""
+        shapes = self._shape_search if "shapes" in self._guessed else None
+        choices = self._scalar_search.choices if "scalars" in self._guessed else []
+        if shapes or choices:
+            mixer = Mixer(self._geometry, self._output_range, shapes, choices, self._guessed)
+            yield from shapes.huge(self._effort.left_after(mixer.fewest)) if shapes else ()
+            yield from mixer.variations(self._effort)
+
+    @cached_property
+    def _positions(self) -> dict[int, Positions]:
+        return positions_in(self._case, guess=bool(self._case.search.vary))
 
     @cached_property
     def _geometry(self) -> Geometry:
-        return geometry_of(self._case)
+        return geometry_of(self._case, self._positions)
 
-    def _shapes(self, rng: np.random.Generator) -> Variations:
-        search = self._case.search
+    @cached_property
+    def _shape_search(self) -> ShapeSearch:
+        rng = self._case.rng_for("shapes")
+        return ShapeSearch(self._geometry, self._output_range, self._effort, rng)
+
+    @cached_property
+    def _scalar_search(self) -> ScalarSearch:
+        case, sizes = self._case, set()
+        if "scalars" in self._guessed and case.scalars:
+            limits = {each.cap for each in self._positions.values() if each.is_sure}
+            sizes = {name for name, n in integers_in(case).items() if n in limits}
+            sizes |= self._geometry.resizer.followers.keys()
+        return ScalarSearch(case, self._output_range, sizes)
+
+    def _shapes(self) -> Variations:
+        case, search = self._case, self._case.search
         if search.every_shape and not (search.axis_names or search.sizes):
-            yield from operator_shapes(self._case, self._output_range, rng)
+            yield from operator_shapes(case, self._output_range, case.rng_for("shapes"))
         if "shapes" in search.vary:
-            yield from ShapeSearch(self._geometry, self._output_range, rng).variations()
+            yield from self._shape_search.variations()
 
-    def _scalars(self, rng: np.random.Generator) -> Variations:
-        case, calls, longer, sizes = self._case, [self._case], [], set()
-        if "scalars" in case.search.vary and case.scalars:
-            resizer = self._geometry.resizer
-            limits = {each.cap for each in resizer.positions.values() if each.is_sure}
-            sizes = {*resizer.followers, *(k for k, n in integers_in(case).items() if n in limits)}
-            if "shapes" in case.search.vary and "shapes" not in case.contract.skip_probes:
-                search = ShapeSearch(self._geometry, self._output_range, rng)
-                calls += filter(None, [search.awkward(), search.awkward(falling=True)])
-                longer = search.longer()
-        yield from scalar_variations(calls, longer, self._output_range, sizes, rng)
+    def _scalars(self) -> Variations:
+        rng = self._case.rng_for("scalars")
+        yield from self._scalar_search.variations(rng)
+        if {"shapes", "scalars"} <= self._guessed and self._case.scalars:
+            if self._scalar_search.choices and (awkward := self._shape_search.awkward()):
+                yield from self._scalar_search.variations_of(awkward[0])
+            yield from regrouped(
+                self._geometry, self._output_range, self._scalar_search.choices, rng
+            )
 
-    def _indices(self, rng: np.random.Generator) -> Variations:
-        positions = positions_in(self._case, guess="indices" in self._case.search.vary)
-        yield from index_variations(self._case, self._output_range, positions, rng)
-        if "indices" in self._case.search.vary:
-            yield from mask_variations(self._case, self._output_range)
-        if {"indices", "scalars"} <= self._case.search.vary:
-            yield from limit_variations(self._case, self._output_range, positions, rng)
+    def _indices(self) -> Variations:
+        case, rng = self._case, self._case.rng_for("indices")
+        yield from index_variations(case, self._output_range, self._positions, rng)
+        if "indices" in case.search.vary:
+            yield from mask_variations(case, self._output_range)
+        if {"indices", "scalars"} <= case.search.vary:
+            yield from limit_variations(case, self._output_range, self._positions, rng)

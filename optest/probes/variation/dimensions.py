@@ -1,18 +1,19 @@
 """Finds which axes of the inputs can change size, and what must change together with each."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from optest.judging.oracle import replaced
+from optest.judging.oracle import Arrays, replaced
 from optest.model.case import Case
 from optest.model.rounding import round_to, widen
 from optest_kernels.core.dtypes import Shape
 
 from .calls import answers, same, shapes_of
-from .positions import Axis, Extent, positions_in, size_of_extent
+from .links import linked
+from .positions import Axis, Extent, Positions, positions_in, size_of_extent
 from .resizing import (
     Dimension,
     Integer,
@@ -58,27 +59,29 @@ def operator_geometry(case: Case) -> Geometry:
     return Geometry(*_tied(resizer, {}))
 
 
-def geometry_of(case: Case) -> Geometry:
+def geometry_of(case: Case, positions: Mapping[int, Positions] | None = None) -> Geometry:
     """Axes that are equal only by chance move apart, and a scalar that is a size follows."""
-    resizer, integers = Resizer(case, positions_in(case, guess=True)), integers_in(case)
-    used = {name for name in integers if _is_used(case, name)}
-    resizer = resizer.following(
-        _products(case, {k: v for k, v in integers.items() if k not in used})
-    )
+    resizer = Resizer(case, positions_in(case, guess=True) if positions is None else positions)
+    integers = integers_in(case)
+    given = answers(case) if integers or case.inputs[1:] else None
+    used = {name for name in integers if _is_used(case, name, given)}
+    unused = {k: v for k, v in integers.items() if k not in used}
+    resizer = _following_bytes(resizer.following(_products(case, unused)), unused)
     integers = {k: v for k, v in integers.items() if k not in resizer.followers}
     if case.search.axis_names:
         dimensions = _named(case)
     else:
         resizer, tied = _tied(resizer, integers)
-        ignored = {at for at in range(len(case.inputs)) if _is_ignored(case, at)}
+        ignored = {at for at in range(len(case.inputs)) if _is_ignored(case, at, given)}
         apart = [part for dimension in tied for part in _parts(resizer, dimension, ignored)]
         dimensions = _joining_ignored(case, apart, ignored)
+        dimensions += linked(resizer, dimensions, integers.values())
     for name, value in integers.items():
         if name not in resizer.followers:
             resizer, dimensions = _following_if_a_size(
                 resizer, dimensions, name, value, name in used
             )
-    return Geometry(replace(resizer, equal=_ambiguous(case)), sorted(dimensions, key=min))
+    return Geometry(replace(resizer, equal=_ambiguous(case, given)), sorted(dimensions, key=min))
 
 
 def _grows(resizer: Resizer, dimension: Dimension) -> bool:
@@ -177,7 +180,7 @@ def _is_cut_to_fit(resizer: Resizer, part: Dimension) -> bool:
     return bool(drawn and half and same(drawn[1], answers(half)))
 
 
-def _is_ignored(case: Case, at: int) -> bool:
+def _is_ignored(case: Case, at: int, given: Arrays | None) -> bool:
     """Whether the reference has no use for an array, such as a workspace or a saved result."""
     x = case.inputs[at]
     if case.is_valid or not case.arguments[at].format or len(case.inputs) == 1:
@@ -185,7 +188,7 @@ def _is_ignored(case: Case, at: int) -> bool:
     other = round_to(
         widen(x) * np.random.default_rng(0).uniform(0.25, 0.75, x.shape) + 0.25, x.dtype
     )
-    return same(answers(case), answers(case.with_inputs(replaced(case.inputs, at, other))))
+    return same(given, answers(case.with_inputs(replaced(case.inputs, at, other))))
 
 
 def _joining_ignored(case: Case, dimensions: list[Dimension], ignored: set[int]) -> list[Dimension]:
@@ -198,9 +201,9 @@ def _joining_ignored(case: Case, dimensions: list[Dimension], ignored: set[int])
     return [x for x in joined if {at for at, _ in x} - ignored]
 
 
-def _is_used(case: Case, name: Integer) -> bool:
+def _is_used(case: Case, name: Integer, given: Arrays | None) -> bool:
     """Whether another value of the integer, alone, gives another valid answer."""
-    value, given = integers_in(case)[name], answers(case)
+    value = integers_in(case)[name]
     others = (answers(with_integers(case, {name: n})) for n in (value + 1, value // 2, 1, 0))
     return any(other is not None and not same(other, given) for other in others)
 
@@ -222,9 +225,27 @@ def _products(case: Case, integers: dict[Integer, int]) -> dict[Integer, Extent]
     return {k: by_size[n] for k, n in integers.items() if n in by_size and n not in single}
 
 
-def _ambiguous(case: Case) -> list[list[Extent]]:
+def _following_bytes(resizer: Resizer, unused: dict[Integer, int]) -> Resizer:
+    """For the integers that are no count of elements, but the bytes of an array or of its rows."""
+    case, shapes = resizer.case, shapes_of(resizer.case)
+    counts = {length for shape in shapes for length in shape}
+    found: dict[int, tuple[Extent, int]] = {}
+    for at, x in enumerate(case.inputs):
+        for first in range(x.ndim):
+            extent = tuple((at, axis) for axis in range(first, x.ndim))
+            size = size_of_extent(shapes, extent) * x.itemsize
+            # A power of two beside a row of that many bytes is more likely the size of a block.
+            if first == 0 or size & (size - 1):
+                found.setdefault(size, (extent, x.itemsize))
+    names = [k for k, n in unused.items() if n in found.keys() - counts]
+    names = [name for name in names if name not in resizer.followers]
+    resizer = resizer.following({name: found[unused[name]][0] for name in names})
+    return replace(resizer, widths={name: found[unused[name]][1] for name in names})
+
+
+def _ambiguous(case: Case, given: Arrays | None) -> list[list[Extent]]:
     """For each integer that the reference ignores, the axis and the products that it could be."""
-    shapes, given, groups = shapes_of(case), answers(case), []
+    shapes, groups = shapes_of(case), []
     axes = [((at, axis),) for at, shape in enumerate(shapes) for axis in range(len(shape))]
     for name, value in integers_in(case).items():
         single, runs = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,24 +28,34 @@ def index_variations(
     positions: Mapping[int, Positions],
     rng: np.random.Generator,
 ) -> Variations:
-    shapes = shapes_of(case)
     for at, meaning in positions.items():
         argument = case.arguments[at]
         is_declared = argument.role is not Role.DATA
-        if not (is_declared or "indices" in case.search.vary):
-            continue
-        top = meaning.highest(argument, shapes)
-        make = _indices if meaning.kind is Kind.INDICES else _segments
-        draws = (meaning.drawn(argument, shapes[at], shapes, rng) for _ in range(_DRAWS))
-        seen = {argument.values.tobytes()}
-        for text, values in [*make(argument, meaning, top, rng), *(("redrawn", x) for x in draws)]:
-            if values is not None and values.tobytes() not in seen:
-                seen.add(values.tobytes())
-                other = with_longest(
-                    case.with_inputs(replaced(case.inputs, at, values)), case, positions
-                )
-                if output_range.holds(answers(other)):
-                    yield Variation(varied(other), f"{argument.name} {text}", is_declared)
+        if is_declared or "indices" in case.search.vary:
+            seen = {argument.values.tobytes()}
+            for text, values in other_positions(case, at, meaning, rng, argument):
+                if values.tobytes() not in seen:
+                    seen.add(values.tobytes())
+                    other = with_positions(case, at, values, positions)
+                    if output_range.holds(answer := answers(other)):
+                        yield Variation(varied(other), text, is_declared, answer)
+
+
+def other_positions(
+    case: Case, at: int, meaning: Positions, rng: np.random.Generator, given: Argument
+) -> list[tuple[str, NDArray]]:
+    """Values for one argument, each with a description. They keep the habits of the `given` one."""
+    argument, shapes = case.arguments[at], shapes_of(case)
+    make = partial(_indices, given) if meaning.kind is Kind.INDICES else _segments
+    draws = (("redrawn", meaning.drawn(given, shapes[at], shapes, rng)) for _ in range(_DRAWS))
+    found = [*make(argument, meaning, meaning.highest(argument, shapes), rng), *draws]
+    return [(f"{argument.name} {text}", values) for text, values in found if values is not None]
+
+
+def with_positions(
+    case: Case, at: int, values: NDArray, positions: Mapping[int, Positions]
+) -> Case:
+    return with_longest(case.with_inputs(replaced(case.inputs, at, values)), case, positions)
 
 
 def limit_variations(
@@ -70,44 +81,56 @@ def limit_variations(
 
 
 def mask_variations(case: Case, output_range: OutputRange) -> Variations:
-    """A random mask hardly ever selects all of a row, or none of it."""
     for at, argument in enumerate(case.arguments):
-        given = argument.values
-        for value in (
-            (False, True) if given.dtype.kind == "b" and argument.role is Role.DATA else ()
-        ):
-            last_row = given.copy()
-            last_row[(slice(-1, None),) * (given.ndim - 1)] = value
-            for text, mask in (
-                ("in its last row", last_row),
-                ("all over", np.full_like(given, value)),
-            ):
-                other = case.with_inputs(replaced(case.inputs, at, mask))
-                if output_range.holds(answers(other)):
-                    yield Variation(varied(other), f"{argument.name} {value} {text}", False)
+        for text, mask in other_masks(argument):
+            other = case.with_inputs(replaced(case.inputs, at, mask))
+            if output_range.holds(answer := answers(other)):
+                yield Variation(varied(other), text, False, answer)
+
+
+def other_masks(argument: Argument) -> Iterator[tuple[str, NDArray]]:
+    """A random mask hardly ever selects all of a row, none of it, or none of its first block."""
+    given = argument.values
+    if given.dtype.kind != "b" or argument.role is not Role.DATA or not given.size:
+        return
+    for value in False, True:
+        last_row = given.copy()
+        last_row[(slice(-1, None),) * (given.ndim - 1)] = value
+        yield f"{argument.name} {value} in its last row", last_row
+        yield f"{argument.name} {value} all over", np.full_like(given, value)
+        if given.ndim:
+            is_early = np.arange(given.shape[-1]) < given.shape[-1] * 3 // 4
+            padded = np.broadcast_to(is_early == value, given.shape).copy()
+            yield f"{argument.name} {value} at the start of each row only", padded
 
 
 def _indices(
-    argument: Argument, meaning: Positions, top: int, rng: np.random.Generator
+    original: Argument, argument: Argument, meaning: Positions, top: int, rng: np.random.Generator
 ) -> Iterator[tuple[str, NDArray]]:
     given = argument.values
-    is_sorted = guesses.is_sorted_by_design(given)
+    is_sorted, is_unique = guesses.is_sorted_by_design(original.values), meaning.is_unique(original)
     bottom = int(np.ceil(max(argument.domain[0], 0))) if argument.domain else 0
     ends = [bottom, top] if meaning.is_sure or argument.role is Role.INDICES else [bottom]
     for end in ends:
         for place in (0, -1) if not is_sorted else (0 if end == bottom else -1,):
             values = given.copy()
-            if meaning.is_unique(argument):  # whichever element held that value takes this one's
+            if is_unique:  # whichever element held that value takes this one's
                 values[values == end] = given.flat[place]
             values.flat[place] = end
-            if not meaning.is_unique(argument) or not guesses.repeats_within_rows(values):
+            if not is_unique or not guesses.repeats_within_rows(values):
                 yield f"with {end} {'last' if place else 'first'}", values
-        if not meaning.is_unique(argument) and not (is_sorted and given[0] == 0 and end):
+        if not is_unique and not (is_sorted and given[0] == 0 and end):
             yield f"all {end}", np.full_like(given, end)
-    for place in (1, -1) if is_sorted and not meaning.is_unique(argument) else ():
+    for place in (1, -1) if is_sorted and not is_unique and given.size > 1 else ():
         values = given.copy()  # where they are the starts of segments, this makes one empty
         values[place] = values[place - 1]
         yield f"with {values[place]} twice", values
+    if meaning.wraps and not is_sorted:
+        yield "counted from the end", np.where(given < 0, given, given - (top + 1))
+        for end in 0, top:  # whichever element meant that position takes the first one's
+            values = np.where(given % (top + 1) == end, given.flat[0], given)
+            values.flat[0] = end - (top + 1)
+            yield f"with {values.flat[0]} first", values
     for sentinel in meaning.sentinels if not is_sorted else ():
         some = rng.random(given.shape) < _SENTINEL_SHARE
         for text, chosen in ("here and there", some), ("last", _last(given)), ("everywhere", True):

@@ -27,6 +27,7 @@ Axis: TypeAlias = tuple[int, int]  # an input's position, and an axis of that in
 Extent: TypeAlias = tuple[Axis, ...]  # axes whose sizes are multiplied, as pages and slots are
 
 _MOST_LIMITS = 12  # that are tried, smallest first
+_TOP_SHARE = 0.75  # of draws that hold the highest index, which chance hardly hits on a long axis
 _CUSTOMARY_SENTINELS = (-1, -100)  # an empty slot, and torch's ignore_index
 
 
@@ -44,6 +45,7 @@ class Positions:
     inclusive: bool = False  # the limit itself is valid, as a length
     is_sure: bool = True  # False: a cautious guess, which the reference did not confirm
     sentinels: tuple[int, ...] = ()  # valid values outside the range
+    wraps: bool = False  # some of the given ones count from the end
 
     def limit(self, shapes: Sequence[Shape]) -> int:
         sizes = [size_of_extent(shapes, extent) for extent in self.extents]
@@ -92,12 +94,15 @@ class Positions:
             values = np.array(runs, np.int64).reshape(shape)
         else:
             values = np.asarray(rng.integers(low, top + 1, shape))
+        if count and self.is_sure and rng.random() < _TOP_SHARE and not (values == top).any():
+            values.flat[rng.integers(count)] = top
         if values.ndim == 1 and count and guesses.is_sorted_by_design(given):
             values.sort()
             values[0] = 0 if given[0] == 0 else values[0]
         if (negative := given[given < 0]).size:  # sentinels, as often as in the given ones
             chosen = rng.random(shape) < negative.size / given.size
-            values = np.where(chosen, rng.choice(negative, shape), values)
+            others = values - (top + 1) if self.wraps else rng.choice(negative, shape)
+            values = np.where(chosen, others, values)
         return values.astype(given.dtype)
 
     def _drawn_segments(
@@ -200,6 +205,8 @@ def _as_indices(case: Case, at: int, ask: bool) -> Positions | None:
         inclusive = not rules.limit and (most == limit or refuses_more or is_length)
         positions = Positions(Kind.INDICES, extents, None if extents else limit, inclusive)
         if argument.role is not Role.INDICES:
+            if (least := int(values.min())) < 0 and _wraps(least, limit, answer):
+                return replace(positions, inclusive=False, wraps=True)
             ignored = _sentinels(case, at, limit, answer)
         return replace(positions, sentinels=ignored)
     if rules.limit:
@@ -223,6 +230,12 @@ def _ends_at(limit: int, answer: Callable[[int], Arrays | None]) -> bool:
         return answer(limit) is None or not same(inside, answer(limit))
     stopped = same(beyond, answer(limit)) and same(beyond, answer(2 * limit + 3))
     return stopped and not same(inside, beyond)
+
+
+def _wraps(negative: int, limit: int, answer: Callable[[int], Arrays | None]) -> bool:
+    """Whether the reference counts a negative index from the end, and does not merely clamp it."""
+    from_the_end = all(same(answer(n), answer(n + limit)) for n in (negative, -1, -limit))
+    return from_the_end and not same(answer(-1), answer(0))
 
 
 def _sentinels(

@@ -2,43 +2,52 @@
 
 import ctypes
 import dataclasses
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from optest.judging.oracle import Arrays, Oracle
+from optest.judging.oracle import Oracle
 from optest.model.arguments import Argument, Role
 from optest.model.case import Case
-from optest.model.rounding import NDArray, round_to, widen
-from optest_kernels.core.dtypes import Shape, is_floating
+from optest.model.rounding import NDArray
+from optest_kernels.core.dtypes import Shape
 
 from .blocks import fitted_scales
-from .calls import answers, shapes_of
+from .calls import Drawn, answers, shapes_of
 from .positions import Axis, Extent, Positions, size_of_extent
+from .stock import Stock
 
 Dimension: TypeAlias = frozenset[Axis]  # axes that share one size, such as a matmul's K
 Integer: TypeAlias = tuple[str, int | None]  # a scalar's name, and an index if it is a sequence
 
-_POOL = 1024  # given values that new ones are drawn from
-_LONGEST_DRAW = 16381  # longer arrays repeat it; being prime, it lines up with no block or index
-_FEW_VALUES = 4  # floats that take no more values than this are flags or masks, and stay so
 _INT8_MAX = 127  # a modulus that every integer dtype can hold
 
 
+class Linked(frozenset[Axis]):
+    """A dimension whose axes differ in size, as a head does from a table for half of it, or a
+    batch from its offsets. Its size is that of its `base` axis."""
+
+    base: Axis
+    rules: Mapping[Axis, tuple[int, int]]  # each axis is so many times that size, and so much more
+
+
 def size_of(shapes: Sequence[Shape], dimension: Dimension) -> int:
-    at, axis = min(dimension)
+    at, axis = dimension.base if isinstance(dimension, Linked) else min(dimension)
     return shapes[at][axis]
 
 
+def _rule(dimension: Dimension, axis: Axis) -> tuple[int, int]:
+    return dimension.rules[axis] if isinstance(dimension, Linked) else (1, 0)
+
+
 def resized(shapes: Sequence[Shape], dimension: Dimension, size: int) -> list[Shape]:
-    return [
-        tuple(size if (at, axis) in dimension else n for axis, n in enumerate(shape))
-        for at, shape in enumerate(shapes)
-    ]
+    other = list(shapes)
+    for at, axis in dimension:
+        times, more = _rule(dimension, (at, axis))
+        other[at] = (*other[at][:axis], times * size + more, *other[at][axis + 1 :])
+    return other
 
 
 def is_resizable(argument: Argument) -> bool:
@@ -95,16 +104,17 @@ class Resizer:
     case: Case
     positions: Mapping[int, Positions] = field(default_factory=dict)  # by argument
     followers: Mapping[Integer, Extent] = field(default_factory=dict)  # scalars that are sizes
-    equal: Sequence[
-        Sequence[Extent]
-    ] = ()  # each group keeps one size: a scalar could be any of them
+    # Each group keeps one size, since a scalar could be any of them.
+    equal: Sequence[Sequence[Extent]] = ()
+    widths: Mapping[Integer, int] = field(default_factory=dict)  # of followers that count bytes
+    stocks: dict[Argument, Stock] = field(default_factory=dict)  # a cache, which copies share
 
     def following(self, followers: Mapping[Integer, Extent]) -> "Resizer":
         return dataclasses.replace(self, followers={**self.followers, **followers})
 
     def accepts(self, shapes: Sequence[Shape]) -> bool:
         """Whether the shapes are valid: an operator's rules say, or else the reference."""
-        case = self._sized(shapes)
+        case = self.sized(shapes)
         has_rules = self.positions or any(each.scheme for each in case.arguments)
         if self.case.is_valid is None and (self.case.search.vary or has_rules):
             return self.drawn(shapes, np.random.default_rng(0)) is not None
@@ -127,7 +137,7 @@ class Resizer:
 
     def drawn(
         self, shapes: Sequence[Shape], rng: np.random.Generator, *, same_sign: bool = False
-    ) -> tuple[Case, Arrays] | None:
+    ) -> Drawn | None:
         """The call at these shapes, and the reference's answer. None if it is not valid."""
         if any(len({size_of_extent(shapes, x) for x in group}) > 1 for group in self.equal):
             return None
@@ -137,7 +147,7 @@ class Resizer:
         arrays = [scales.get(at, x) for at, x in enumerate(arrays)]
         for candidate in self._folded(arrays, shapes):
             case = with_longest(
-                self._sized(shapes).with_inputs(candidate), self.case, self.positions
+                self.sized(shapes).with_inputs(candidate), self.case, self.positions
             )
             if (outputs := answers(case)) is not None:
                 return case, outputs
@@ -150,9 +160,11 @@ class Resizer:
         if scales is None:
             return None
         for at, argument in enumerate(self.case.arguments):
-            axes = range(argument.values.ndim)
-            index: Any = (*(kept if (at, axis) in dimension else slice(None) for axis in axes), ...)
-            values: Any = argument.values[index].copy()
+            index: Any = [slice(None)] * argument.values.ndim
+            for axis in (axis for owner, axis in dimension if owner == at):
+                times, more = _rule(dimension, (at, axis))
+                index[axis] = slice(times * kept.start, times * kept.stop + more)
+            values: Any = argument.values[(*index, ...)].copy()
             if (positions := self.positions.get(at)) and not positions.holds(
                 argument, values, shapes
             ):
@@ -162,41 +174,28 @@ class Resizer:
             # It keeps its strides, which may be why it fails.
             cropped = dataclasses.replace(argument, values=values)
             arguments.append(argument.holding(scales[at]) if at in scales else cropped)
-        case = dataclasses.replace(self._sized(shapes), arguments=tuple(arguments))
+        case = dataclasses.replace(self.sized(shapes), arguments=tuple(arguments))
         return case if answers(case) is not None else None
 
-    def _sized(self, shapes: Sequence[Shape]) -> Case:
-        sizes = {name: size_of_extent(shapes, extent) for name, extent in self.followers.items()}
+    def sized(self, shapes: Sequence[Shape]) -> Case:
+        """The case with the scalars that go with these shapes, but still its own arrays."""
+        sizes = {
+            name: size_of_extent(shapes, extent) * self.widths.get(name, 1)
+            for name, extent in self.followers.items()
+        }
         return with_integers(self.case, sizes)
 
     def _array(
         self, at: int, shapes: Sequence[Shape], rng: np.random.Generator, same_sign: bool
     ) -> NDArray | None:
-        argument, shape, pool = self.case.arguments[at], shapes[at], self._pools[at]
+        argument, shape = self.case.arguments[at], shapes[at]
         if not is_resizable(argument):
             return argument.values
         if at in self.positions:
             return self.positions[at].drawn(argument, shape, shapes, rng)
-        if not argument.format or 1 < pool.size <= _FEW_VALUES < argument.values.size // 2:
-            return np.asarray(rng.choice(pool, shape)).astype(argument.dtype)
-        pool = pool[pool > 0] if same_sign and pool[-1] > 0 else pool
-        # Values between the given ones lie within any declared domain. They are also distinct,
-        # where ties would leave little of a gradient to check.
-        ranks = rng.random(min(math.prod(shape), _LONGEST_DRAW)) * (pool.size - 1)
-        below = ranks.astype(np.intp)
-        values = pool[below] + (ranks - below) * np.diff(pool, append=pool[-1])[below]
-        return np.resize(round_to(values, argument.dtype), shape)
-
-    @cached_property
-    def _pools(self) -> list[NDArray]:
-        """A sample of each argument's values. Floats are finite, distinct and in order."""
-        pools, rng = [], np.random.default_rng(0)
-        for x in self.case.inputs:
-            pool = x.ravel() if x.size <= _POOL else x.flat[rng.integers(0, x.size, _POOL)]
-            if is_floating(x.dtype):
-                pool = np.unique(widen(pool[np.isfinite(pool)]))
-            pools.append(pool if pool.size else np.ones(1, pool.dtype))
-        return pools
+        if argument not in self.stocks:
+            self.stocks[argument] = Stock(argument)
+        return self.stocks[argument].drawn(shape, rng, same_sign=same_sign)
 
     def _folded(self, arrays: list[NDArray], shapes: Sequence[Shape]) -> Iterator[list[NDArray]]:
         """Integers of unknown meaning may be indices into an axis that has become shorter."""

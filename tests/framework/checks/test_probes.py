@@ -174,7 +174,8 @@ def only(*names):
     return {"skip_probes": set(PROBES) - set(names), "reason": "one at a time"}
 
 
-@pytest.mark.parametrize("name", PROBES)
+# Those that need `vary` have their faults in vary/test_kinds.py.
+@pytest.mark.parametrize("name", [name for name in PROBES if not PROBES[name].needs_vary])
 def test_each_probe_has_a_fault_of_its_own(name):
     declared = {"midpoints": {"out_dtype": FLOAT16}}.get(name, {})
     assert optest.check(*faults()[name], **only(), **declared).probes == ()

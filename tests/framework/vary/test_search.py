@@ -49,9 +49,10 @@ def test_a_table_is_never_shorter_than_what_slices_it():
         (lambda x, n: 2 * x, 16, lambda shape, n: shape[-1] == n),
         (lambda x, n: x.sum(-1) / n, 16, lambda shape, n: shape[-1] == n),
         (lambda x, n: 2 * x, 80, lambda shape, n: np.prod(shape) == n),
+        (lambda x, n: 2 * x, 320, lambda shape, n: 4 * np.prod(shape) == n),
         (lambda x, n: 2 * x, 128, lambda shape, n: n == 128),
     ],
-    ids=["ignored", "used", "count", "block"],
+    ids=["ignored", "used", "count", "bytes", "block"],
 )
 def test_an_integer_that_may_be_a_size_stays_true(reference, size, holds):
     calls = calls_of(reference, A[:5], size)
@@ -134,6 +135,19 @@ def test_a_reference_that_would_take_too_long_is_not_called(monkeypatch):
 
     monkeypatch.setattr(shapes.time, "process_time", lambda: work[0])
     assert max(shape[0] for (shape,) in calls_of(quadratic, A[0])) == 1409
+
+
+def test_a_kernel_that_would_take_too_long_is_not_called(monkeypatch):
+    clock, sizes = [0.0], []
+
+    def kernel(x):
+        clock[0] += len(x) ** 2 * 1e-7
+        sizes.append(len(x))
+        return x.cumsum(0)
+
+    monkeypatch.setattr(shapes.time, "monotonic", lambda: clock[0])
+    optest.check(kernel, lambda x: x.cumsum(0), A[0], vary=True)
+    assert max(sizes) == 4097
 
 
 @pytest.mark.usefixtures("folder")
