@@ -213,13 +213,15 @@ class ShapeSearch:
             is_quick = _extrapolated(self._costs[dimension], size) <= _SLOWEST_REFERENCE
             costs = self._kernel_costs[dimension]
             # A kernel that compiles for each shape is slow at every size, but gets no slower.
-            if len(costs) > 1 and costs[-1][1] > 2 * costs[-2][1] > 0:
+            # It keeps all but the longest size, at which a wrong guess could cost many minutes.
+            slowing = 0 if size == _LONG[-1] else 2
+            if len(costs) > 1 and costs[-2][1] and costs[-1][1] > slowing * costs[-2][1]:
                 is_quick &= _extrapolated(costs, size) <= _SLOWEST_LONG_KERNEL
             if not (is_quick and (yield from self._try_size(dimension, size))):
                 return
 
     def _try_copies(self, dimension: Dimension) -> Generator[Variation, bool, bool]:
-        """The longest size of a batch axis. Returns whether the dimension is one."""
+        """The longest size of a batch axis. False if copies cannot stand in for that call."""
         latest, seconds = self._seen[-1], self._effort.kernel_seconds
         thinnest = self._thinned(dimension, _LONG[-1])[0]
         if not (copies := self._copies(latest if self.refused else thinnest, dimension)):
@@ -228,6 +230,9 @@ class ShapeSearch:
         total = count * sum(copies.sizes)
         if total <= _HUGE[-1]:
             self._batches[dimension] = seconds / elements(latest)
+            gradient = self._case.gradient
+            if gradient and set(gradient.wrt) - {at for at, _ in dimension}:
+                return False  # a weight's gradient sums over the batch, so it has no copies
             self._effort.spent += self._copied * total
             yield copies.variation(count)
         return True
