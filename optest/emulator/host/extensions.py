@@ -29,12 +29,12 @@ def installed() -> contextlib.AbstractContextManager[Any]:
         given = inspect.signature(real).bind(*args, **kwargs).arguments
         if not any(str(source).endswith(".cu") for source in given["sources"]):
             return real(*args, **kwargs)
-        return _load(**given)
+        return load(**given)
 
     return mock.patch.object(cpp_extension, "_jit_compile", jit_compile)
 
 
-def _load(
+def load(
     name: str,
     sources: Sequence[str],
     extra_cflags: Sequence[str] | None,

@@ -23,8 +23,10 @@ def address(tensor: Any) -> int:
     if tensor is None:
         raise RuntimeError("data_ptr() was called on an undefined tensor")
     with torch._C.DisableTorchFunction():
-        if tensor.is_meta or not tensor.numel():
+        if not tensor.numel():
             return 0
+        if tensor.is_meta:
+            return id(tensor) << 8  # aligned and distinct, for host code that checks as much
         # A kernel that is given a CPU tensor's address cannot reach it, as on a GPU.
         return int(tensor.data_ptr()) if is_on_host(tensor) else RUNTIME.lend(tensors.span(tensor))
 

@@ -145,12 +145,17 @@ Tensor& Tensor::operator=(const Scalar& value) && {
 int64_t Tensor::dim() const { return defined() ? member<int64_t>(*this, "dim") : 1; }
 int64_t Tensor::numel() const { return defined() ? member<int64_t>(*this, "numel") : 0; }
 bool Tensor::is_cuda() const { return defined() && member<bool>(*this, "is_cuda"); }
+int64_t Tensor::size(int64_t axis) const {
+  return defined() ? member<int64_t>(*this, "size", axis) : sizes()[maybe_wrap_dim(axis, 1)];
+}
+IntArrayRef Tensor::sizes() const {
+  static constexpr int64_t EMPTY = 0;
+  return defined() ? member<IntArrayRef>(*this, "size") : IntArrayRef(EMPTY);
+}
 
-int64_t Tensor::size(int64_t axis) const { return member<int64_t>(*this, "size", axis); }
 int64_t Tensor::stride(int64_t axis) const { return member<int64_t>(*this, "stride", axis); }
 int64_t Tensor::storage_offset() const { return member<int64_t>(*this, "storage_offset"); }
 int64_t Tensor::element_size() const { return member<int64_t>(*this, "element_size"); }
-IntArrayRef Tensor::sizes() const { return member<IntArrayRef>(*this, "size"); }
 IntArrayRef Tensor::strides() const { return member<IntArrayRef>(*this, "stride"); }
 bool Tensor::is_floating_point() const { return member<bool>(*this, "is_floating_point"); }
 bool Tensor::requires_grad() const { return member<bool>(*this, "requires_grad"); }

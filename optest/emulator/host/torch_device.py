@@ -26,7 +26,7 @@ from torch.utils._device import _device_constructors
 from torch.utils._pytree import tree_leaves
 
 from ..executable import POISON, SHARED_LIMIT
-from . import device
+from . import device, precision
 
 CUDA = torch.device("cuda", 0)
 
@@ -93,8 +93,11 @@ class EmulatedDevice(TorchFunctionMode):  # type: ignore[misc]
         given = _tensors((args, kwargs))
         known = {_storage(tensor) for tensor in given}  # an update in place moves nothing
         on_host = [storage in self._host_storages for storage in known]
-        if any(on_host) and any(storage in self._storages for storage in known):
-            self._refuse_a_mix(getattr(function, "__name__", "").strip("_"), given)
+        if any(storage in self._storages for storage in known):
+            name = getattr(function, "__name__", "").partition(".")[0].strip("_")
+            if any(on_host):
+                self._refuse_a_mix(name, given)
+            args = precision.as_multiplied(name, args)
         result = function(*args, **kwargs)
         if function in _MOVES and to_device not in (None, self.holds(result)):
             result = result.clone()
@@ -141,6 +144,7 @@ class EmulatedDevice(TorchFunctionMode):  # type: ignore[misc]
         patches = [
             *(_for_users(name, stand_in) for name, stand_in in _CUDA_FUNCTIONS.items()),
             mock.patch.object(torch.autograd, "_engine_run_backward", self._backward()),
+            precision.autocast_on_the_cpu(),
             mock.patch.object(torch.cuda, "Stream", _Stream),
             mock.patch.object(torch.cuda, "device", _DeviceGuard),
         ]
@@ -215,6 +219,8 @@ def _is_cuda(name: object) -> bool:
 
 def _is_torch(caller: FrameType) -> bool:
     """Whether the caller is torch's machinery. Its layers behave as users' code does."""
+    while caller.f_globals.get("__name__") == "torch._ops" and caller.f_back:  # only a go-between
+        caller = caller.f_back
     module = f"{caller.f_globals.get('__name__')}."
     return module.startswith("torch.") and not module.startswith("torch.nn.")
 

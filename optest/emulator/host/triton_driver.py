@@ -89,7 +89,7 @@ def _one_trial() -> Callable[..., list[float]]:
     return bench
 
 
-class _Launcher:
+class Launcher:
     def __init__(self, source: Any, metadata: Any) -> None:
         self._signature, self._metadata = source.signature, metadata
         self._module = _module(metadata.hash, source.name)
@@ -97,13 +97,10 @@ class _Launcher:
     def __call__(self, *call: Any) -> None:
         """`call` is the grid, six things of the real driver's, and then the kernel's arguments."""
         __tracebackhide__ = True
-        grid, values, name = call[:3], call[9:], self._metadata.name
+        grid, values = call[:3], call[9:]
         if 0 in grid:
             return
-        threads = self._metadata.num_warps * device.WARP_SIZE
-        kernel, packed = self._module.kernel(name, name), self._pack(values)
-        room = SHARED_LIMIT - kernel.static_shared_bytes
-        launch = Launch.of(name, grid, threads, self._metadata.shared, room)
+        (kernel, launch), packed = self.configured(grid), self._pack(values)
         with device.recorded_launch():
             # A table of addresses is a tensor of 64-bit integers.
             has_table = any(x.array.dtype in (np.int64, np.uint64) for x in packed.pointers)
@@ -112,6 +109,12 @@ class _Launcher:
                 stored_pointers.rehearse(run, kernel, packed, device_memory()).deliver()
             else:
                 run(packed).deliver()
+
+    def configured(self, grid: Sequence[int]) -> tuple[Executable, Launch]:
+        name, threads = self._metadata.name, self._metadata.num_warps * device.WARP_SIZE
+        kernel = self._module.kernel(name, name)
+        room = SHARED_LIMIT - kernel.static_shared_bytes
+        return kernel, Launch.of(name, grid, threads, self._metadata.shared, room)
 
     def _pack(self, given: tuple[Any, ...]) -> Arguments:
         if self._metadata.global_scratch_size:
@@ -191,7 +194,7 @@ def _refuse_timing(*args: Any, **kwargs: Any) -> Any:
 class _Driver:
     """What Triton asks of a driver."""
 
-    launcher_cls = _Launcher
+    launcher_cls = Launcher
     utils = SimpleNamespace(
         get_device_properties=lambda index: {
             "max_shared_mem": SHARED_LIMIT,

@@ -3,19 +3,22 @@
 import contextlib
 import dataclasses
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from optest import engine
 from optest.model.case import Case, Depth, Search
-from optest.model.verdict import Verdict
+from optest.model.verdict import CheckFailure, Verdict
 from optest.probes import PROBES
 from optest.running.isolation import ChildRunner
+from optest_kernels.core.errors import UnsupportedError
 
-from .pairing import Pairing, paired
-from .problem import Problem
+from .dry_run import DryRun
+from .pairing import Pairing, otherwise_drawn, paired
+from .problem import Draw, Problem, inventory
 from .record import CannotJudge, Options
-from .solution import Effort, Request, Solution, inventory
+from .solution import Request, Solution
 from .sources import Changes, Source
+from .watching import Effort
 
 # Steps of the emulator, which makes some tens of millions in a second.
 LONG, MEDIUM, SHORT = Effort(400_000_000), Effort(50_000_000), Effort(10_000_000)
@@ -39,6 +42,16 @@ class Child(ChildRunner):
         finally:
             self.effort = LONG
 
+    def ask(self, request: Request) -> Any:
+        self.request = request
+        return self.call((), {}, "building")
+
+    def dry_run(self, changes: Changes) -> DryRun:
+        try:
+            return cast(DryRun, self.ask(Request(changes, "dry run")))
+        except (CheckFailure, UnsupportedError):  # its C++ read memory that is not there
+            return DryRun()
+
     def call(self, arguments: tuple[Any, ...], keywords: Mapping[str, Any], during: str) -> Any:
         return super().call((self.request, self.effort, *arguments), keywords, during)
 
@@ -48,27 +61,25 @@ class Bench:
 
     def __init__(self, source: Source, changes: Changes, child: Child, options: Options) -> None:
         self.problem, self.child, self._options = Problem(source, changes), child, options
-        child.request = Request(changes)
-        held, self.has_host_code = child.call((), {}, "building")
+        held = child.ask(Request(changes, "inventory"))
         self.pairing: Pairing = paired(inventory(self.problem.model, 0), held)
         self.keeps_dropout = held.dropouts < self.problem.dropouts
 
     def case(self, *, initial: bool = False, backward: bool = False) -> Case:
         """The problem's own draw; or else inputs of either sign, with other parameters."""
-        everything, hidden = self.problem.parameters.keys(), self.pairing.hidden
-        draws: list[tuple[bool, Collection[str]]] = [(False, everything)]
-        draws[:0] = [] if initial else [(True, hidden), (False, hidden), (True, everything)]
+        hidden = self.pairing.hidden
+        draws = [Draw(signed, hidden, keeps) for signed in (True, False) for keeps in (False, True)]
+        draws = [Draw(False, self.problem.parameters.keys())] if initial else draws
         seed = 2 * self._options.seed + initial
-        calls = (
-            self.problem.call(seed, signed=signed, kept=kept, backward=backward)
-            for signed, kept in draws
-        )
+        calls = (self.problem.call(seed, draw=draw, backward=backward) for draw in draws)
         if (call := next(filter(None, calls), None)) is None:
-            raise CannotJudge("problem", "the problem's answer is not finite on its own inputs")
+            where = "on its own inputs" if initial else "once its parameters are moved"
+            raise CannotJudge("problem", f"the problem has no finite answer {where}")
         case = call.backward_case(call.differentiable(None)) if backward else call.forward_case()
         wrt = case.gradient.wrt if case.gradient else None
         self.child.request = Request(
             self.problem.changes,
+            "answer",
             call.signature.template,
             self.pairing.pairs,
             wrt,
@@ -76,10 +87,16 @@ class Bench:
         )
         return dataclasses.replace(case, depth=Depth.GIVEN, device="torch cuda")
 
-    def case_as_built(self) -> Case:
-        """The problem's own draw, where the solution keeps the parameters that start otherwise."""
+    def otherwise_drawn(self) -> list[str]:
+        """The problem's parameters that start from another distribution in the solution."""
+        if self.pairing.starts_alike and not self.pairing.hidden:
+            return []
+        theirs = self.child.ask(Request(self.problem.changes, "draws"))
+        return otherwise_drawn(self.pairing, self.problem.draws_of_parameters(), theirs)
+
+    def case_as_built(self, own: Collection[str]) -> Case:
+        """The problem's own draw, where the solution keeps its values for these parameters."""
         case, request = self.case(initial=True), self.child.request
-        own = self.pairing.otherwise_drawn
         shared = {name: pair for name, pair in request.pairs.items() if name not in own}
         self.child.request = dataclasses.replace(request, pairs=shared)
         return case

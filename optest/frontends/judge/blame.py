@@ -20,6 +20,7 @@ _SHOWN_ERRORS = 3  # of a compiler's; the later ones mostly follow from the firs
 _MISSING_HEADER = re.compile(r"(?<=fatal error: )\S+: No such file|cannot open source file \S+")
 _NO_DEVICE = re.compile(
     r"not compiled with CUDA|NVIDIA driver|CUDA_HOME|Ninja is required|dummy base"
+    r"|Could not run .* from the 'CPU' backend"
 )
 _NEED_A_GPU = ("cupy", "pycuda", "numba.cuda", "torch.cuda", "torch._inductor")  # as modules
 _EMULATOR_LIMITS = ("too_long", "lost")  # kinds of finding that say nothing about the kernel
@@ -64,9 +65,8 @@ def blamed(error: BaseException, *, emulated: bool) -> Exception:
 
 def _is_beyond_emulation(error: BaseException, modules: list[str]) -> bool:
     """`modules` are those of the traceback's frames."""
-    if isinstance(
-        error, AttributeError
-    ):  # of a stand-in for a stream, or for a device's properties
+    # The stand-in for a stream, or for a device's properties, may lack an attribute.
+    if isinstance(error, AttributeError):
         owner = type(error.obj)
         if owner is SimpleNamespace or owner.__module__.startswith("optest."):
             return True

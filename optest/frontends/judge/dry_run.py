@@ -4,10 +4,11 @@ Each launch is checked as the driver would check it, and then skipped.
 """
 
 import contextlib
+import importlib.util
 import itertools
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -21,6 +22,13 @@ from .problem import OnDevice
 
 _MOST_LAUNCHES = 1000  # a loop over a real batch repeats itself long before this
 _ON_THE_DEVICE = {torch.Tensor.is_cuda.__get__: True, torch.Tensor.device.__get__: CUDA}
+_OWN_MODULES = ("solution", extensions.__name__)  # where its Python and its C++ raise from
+
+
+class DryRun(NamedTuple):
+    finished: bool = False
+    raised: bool = False  # for any reason, which may be that the tensors have no values
+    refusal: str | None = None  # by the driver, or by a check of the solution's own
 
 
 class _Enough(BaseException):
@@ -38,30 +46,40 @@ class _WithoutValues(OnDevice):
         return super().__torch_function__(function, types, args, kwargs)
 
 
-def refusal_on_shapes_alone(build: Callable[[], tuple[Any, Callable[[], Any]]]) -> str | None:
-    """Why the driver, or a check in the solution's C++, refuses the call. None if neither does."""
+def dry_run(build_and_call: Callable[[], object]) -> DryRun:
     refusals, launches = [], itertools.count()
 
-    def launch(stub: int, grid: Any, block: Any, shared: int, _: int) -> None:
+    def check(configured: Callable[..., Any], *arguments: Any) -> None:
         try:
-            launching.require_launchable(*RUNTIME.configured(stub, grid, block, shared))
+            launching.require_launchable(*configured(*arguments))
         except ValueError as refusal:
             refusals.append(str(refusal))
         if refusals or next(launches) > _MOST_LAUNCHES:
             raise _Enough
 
-    stand_ins = dict.fromkeys(("allocate", "require_inside"), mock.Mock(side_effect=_Enough))
-    with (
-        mock.patch.dict(vars(RUNTIME), stand_ins, launch=launch, gemm=lambda *_: None),
-        torch.device("meta"),
-        _WithoutValues("meta"),
-        contextlib.suppress(_Enough),
-    ):
+    stand_ins = {
+        **dict.fromkeys(("allocate", "require_inside"), mock.Mock(side_effect=_Enough)),
+        "launch": lambda *arguments: check(RUNTIME.configured, *arguments[:-1]),
+        "gemm": lambda *_: None,
+    }
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.dict(vars(RUNTIME), stand_ins))
+        if importlib.util.find_spec("triton"):
+            from optest.emulator.host.triton_driver import Launcher
+
+            def launch(launcher: Launcher, *call: Any) -> None:
+                if 0 not in call[:3]:
+                    check(launcher.configured, call[:3])
+
+            stack.enter_context(mock.patch.object(Launcher, "__call__", launch))
+        stack.enter_context(torch.device("meta"))
+        stack.enter_context(_WithoutValues("meta"))
         try:
-            model, get_inputs = build()
-            model(*get_inputs())
+            build_and_call()
+        except _Enough:
+            return DryRun(refusal=refusals[0] if refusals else None)
         except Exception as error:
             *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
-            if type(error) is RuntimeError and innermost.f_globals is vars(extensions):
-                refusals.append(f"its own check fails: {error}")
-    return refusals[0] if refusals else None
+            is_own = innermost.f_globals.get("__name__") in _OWN_MODULES
+            return DryRun(raised=True, refusal=f"it raises {error!r:.300}" if is_own else None)
+    return DryRun(finished=not refusals, refusal=refusals[0] if refusals else None)

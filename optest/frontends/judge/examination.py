@@ -102,9 +102,8 @@ class Examination:
         self.changes, work = self._reducer.reduced(MAIN_WORK)
         if work > MOST_WORK and self._emulated:
             # It is built all the same, since one that does not compile is wrong at any size.
-            child.request = Request(self.changes)
             try:
-                child.call((), {}, "building")
+                child.ask(Request(self.changes, "inventory"))
             except CheckFailure as failure:
                 if (broken := reason_for(failure, "wrong"))["kind"] == "build":
                     self.reasons.append(broken)
@@ -125,6 +124,10 @@ class Examination:
                 if not again:
                     self.reasons += as_fragile(found)
                 self.changes, self._pinned, found = changes, pinned, again
+        raised = self._emulated and found and found[0]["kind"] == "raised"
+        if raised and self._refuses_only_reduced_sizes(child):
+            message = f"it takes the real sizes, but not the reduced ones: {found[0]['message']}"
+            raise CannotJudge("sizes", message)
         self.reasons += found
         if found and bench and not self._is_wrong():
             self._require_like_initialisation(bench)
@@ -160,8 +163,13 @@ class Examination:
 
     def _require_like_initialisation(self, bench: Bench) -> None:
         """Another order of the same draws is no fault. Another distribution is another model."""
-        names = bench.pairing.otherwise_drawn
-        if names and (faults := bench.run(bench.case_as_built()).faults):
+        names = bench.otherwise_drawn()
+        if not (names or bench.pairing.starts_alike):
+            self.notes.append(
+                "Its parameters start at other values than the problem's, which KernelBench's own"
+                " test would fail. Both were given the same"
+            )
+        if names and (faults := bench.run(bench.case_as_built(names)).faults):
             found = reason_for(faults[0].failure, "wrong")
             message = f"as built, it draws {', '.join(names)} from another distribution, so its"
             message += f" answers differ under any seed\n{found['message']}"
@@ -170,11 +178,16 @@ class Examination:
 
     def _launch_at_real_sizes(self, child: Child) -> None:
         """Too large a grid or block shows without running a kernel, and so at no cost."""
-        child.request = Request(self._reducer.without_dropout, shapes_only=True)
-        with contextlib.suppress(CheckFailure, UnsupportedError):  # it needs values, it seems
-            if refusal := child.call((), {}, "the real sizes"):
-                message = f"at the problem's real sizes, {refusal}"
-                self.reasons.append(reason("wrong", "launch", message))
+        refusal = child.dry_run(self._reducer.without_dropout).refusal
+        # One that comes at the reduced sizes too, where the call ran, is for want of values.
+        if refusal and not child.dry_run(self.changes).refusal:
+            self.reasons.append(
+                reason("wrong", "launch", f"at the problem's real sizes, {refusal}")
+            )
+
+    def _refuses_only_reduced_sizes(self, child: Child) -> bool:
+        real = self._reducer.without_dropout
+        return child.dry_run(self.changes).raised and child.dry_run(real).finished
 
     def _try_each_real_size(self, child: Child) -> None:
         """A kernel may hold a whole axis in one block, which reduced sizes would let it do."""
@@ -222,7 +235,7 @@ class Examination:
         return main
 
     def _require_own_kernel(self, bench: Bench) -> None:
-        """With every launch skipped the result must change. Only the emulator can skip them."""
+        """With every launch skipped the result must change. A GPU can skip only CuPy's."""
         case = bench.case()
         request = bench.child.request
         loud = [
@@ -230,27 +243,27 @@ class Examination:
             for x in case.arguments
         ]
         with contextlib.ExitStack() as stack:
-            child = bench.child if self._emulated else stack.enter_context(self._child(True))
+            can_skip = self._emulated or "cupy" in self._solution.text
+            child = bench.child if can_skip else stack.enter_context(self._child(True))
 
-            def results(arrays: Iterable[Any], *, launches: bool) -> tuple[Any, ...]:
+            def results(arrays: Iterable[Any], *, launches: bool) -> list[bytes] | None:
                 child.request = dataclasses.replace(request, launches=launches)
                 copies = tuple(map(np.array, arrays))
-                return as_tuple(child.call(copies, case.scalar_values, "skipped launches"))
+                try:
+                    returned = child.call(copies, case.scalar_values, "skipped launches")
+                except CheckFailure:
+                    return None
+                return [x.tobytes() for x in as_tuple(returned)]
 
-            try:
-                for arrays in case.inputs, loud:
-                    skipped, launched = (results(arrays, launches=x) for x in (False, True))
-                    if any(
-                        a.tobytes() != b.tobytes() for a, b in zip(skipped, launched, strict=True)
-                    ):
-                        return
-            except CheckFailure:
-                return  # it could not do without them
-        if bench.has_host_code or not any(x.any() for x in launched):
-            message = "it has only host code, or its answer is all zeros, so the judge cannot tell"
-            self.reasons.append(
-                reason("unjudged", "no_kernel", f"{message} if a kernel computes it")
-            )
+            answers = []
+            for arrays in case.inputs, loud:
+                skipped, launched = (results(arrays, launches=x) for x in (False, True))
+                if launched and launched != skipped:
+                    return
+                answers += launched or ()
+        if not any(map(any, answers)):
+            message = "its answer is all zeros, so the judge cannot tell if a kernel computes it"
+            self.reasons.append(reason("unjudged", "no_kernel", message))
         else:
             message = "no kernel of its own contributes: with every launch skipped, nothing changes"
             self.reasons.append(reason("wrong", "no_kernel", message))
@@ -283,11 +296,6 @@ class Examination:
     def _note_how_it_ran(self, bench: Bench) -> None:
         if bench.problem.dropouts or self._reducer.without_dropout:
             self.notes.append("Dropout was turned off on both sides")
-        if not (bench.pairing.starts_alike or bench.pairing.otherwise_drawn):
-            self.notes.append(
-                "Its parameters start at other values than the problem's, which KernelBench's own"
-                " test would fail. Both were given the same"
-            )
 
 
 def _hangs(found: list[Reason]) -> bool:

@@ -37,7 +37,6 @@ class Pairing:
     guessed: tuple[str, ...]  # the problem's parameters that only their order could pair
     hidden: tuple[str, ...]  # those with no pair, which the solution may hold in another form
     starts_alike: bool  # every pair has equal initial values
-    otherwise_drawn: tuple[str, ...]  # those that start from another distribution in the solution
 
 
 class _Parameter(NamedTuple):
@@ -88,7 +87,7 @@ def _long_axes(a: _Parameter, b: _Parameter) -> bool:
 
 
 _EVIDENCE: tuple[tuple[Callable[[_Parameter, _Parameter], bool], ...], ...] = (
-    *((_values, _name), (_values, _shape), (_values,), (_values, _last_name)),
+    *((_values, _name), (_values, _shape), (_values, _last_name), (_values,)),
     *((_shape, _name), (_shape, _last_name), (_shape,), (_long_axes,)),
 )
 
@@ -99,7 +98,9 @@ def paired(problem: Inventory, solution: Inventory) -> Pairing:
         for each in (problem, solution)
     )
     pairs: list[tuple[_Parameter, _Parameter]] = []
-    for tests in _EVIDENCE:
+    shapes = [{name: x.values.shape for name, x in each.items()} for each in (wanted, spare)]
+    # With the same names throughout, values that match across them only show another order.
+    for tests in [(_name,)] if shapes[0] == shapes[1] else _EVIDENCE:
         fits = [
             (a.name, b.name)
             for a in wanted.values()
@@ -117,27 +118,31 @@ def paired(problem: Inventory, solution: Inventory) -> Pairing:
                 guessed.append(parameter.name)
     # A solution with nothing left over has dropped the rest, and the probes show if that matters.
     has_more = spare or solution.other_tensors > problem.other_tensors
-    otherwise = [a.name for a, b in pairs if a.name not in guessed and _differ([a], [b])]
-    # Where the pairs are unsure or unknown, all those parameters are compared at once.
-    ours, theirs = ([x[side] for x in pairs if x[0].name in guessed] for side in (0, 1))
-    if has_more:
-        ours, theirs = [*ours, *wanted.values()], [*theirs, *spare.values()]
-    if _differ(ours, theirs):
-        otherwise += [each.name for each in ours]
     return Pairing(
         {a.name: Pair(b.name, _axes(a, b)) for a, b in pairs},
         tuple(guessed),
         tuple(wanted) if has_more else (),
         all(_values(a, b) for a, b in pairs),
-        tuple(otherwise),
     )
 
 
-def _differ(ours: Sequence[_Parameter], theirs: Sequence[_Parameter]) -> bool:
+def otherwise_drawn(
+    pairing: Pairing, ours: Mapping[str, NDArray], theirs: Mapping[str, NDArray]
+) -> list[str]:
+    """Those of the problem's parameters whose draws differ in distribution from the solution's."""
+    sure = {name: pair.name for name, pair in pairing.pairs.items() if name not in pairing.guessed}
+    found = [name for name, other in sure.items() if _differ([ours[name]], [theirs[other]])]
+    # Where the pairs are unsure or unknown, all those parameters are compared at once.
+    rest = [*pairing.guessed, *pairing.hidden]
+    others = [x for name, x in theirs.items() if name not in sure.values()]
+    return found + rest * _differ([ours[name] for name in rest], others)
+
+
+def _differ(ours: Sequence[NDArray], theirs: Sequence[NDArray]) -> bool:
     """Whether as many values come from another distribution, by Kolmogorov and Smirnov's test."""
     if not (ours and theirs):
         return False
-    a, b = (np.sort(np.concatenate([x.values for x in each], None)) for each in (ours, theirs))
+    a, b = (np.sort(np.concatenate(each, None)) for each in (ours, theirs))
     if a.size != b.size or a.size < 2:
         return False
     if a[0] == a[-1] or b[0] == b[-1]:  # a constant is no draw

@@ -3,18 +3,21 @@
 import dataclasses
 import math
 from collections.abc import Collection, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from optest.frontends.function import FunctionCall
 from optest.frontends.signature import STATE_KEYWORD
+from optest.model.rounding import NDArray
 from optest.model.wrappers import Fixed
 from optest.running.modules import ReferenceModule, copied
 from optest_kernels.core.contract import Contract
 
+from .pairing import Inventory
 from .record import CannotJudge
 from .sources import Changes, Source, execute
 
@@ -23,6 +26,7 @@ Packing: TypeAlias = Mapping[str, tuple[int, ...]]  # the shapes of parameters, 
 _PACKED = "all parameters"
 # KernelBench sets it before each constructor, and shares weights no other way.
 CONSTRUCTION_SEED = 42
+_MOST_SEEDS, _ENOUGH_VALUES = 64, 2**22  # for the distributions from which parameters start
 _SPREAD = 0.5  # of the draws for a parameter that starts as a constant, relative to 1 or to that
 # A probe makes a call for each array that it changes. So the parameters of a whole network, like
 # one that is very large, are moved from their initial values but not probed.
@@ -32,6 +36,12 @@ _LONGEST_AXIS, _MOST_ELEMENTS = 2**12, 2**16
 _DRAWS = {"rand": torch.randn, "rand_like": torch.randn_like}  # and their signed counterparts
 _AFFINE = {"add", "sub", "rsub", "mul", "div", "truediv", "radd", "rmul", "neg"}
 _CASTS = {"to", "float", "double", "half", "bfloat16", "contiguous", "clone", "requires_grad"}
+
+
+class Draw(NamedTuple):
+    signed: bool  # the inputs come from `randn` in place of `rand`
+    kept: Collection[str]  # the parameters that are not moved from their initial values
+    keeps_signs: bool = False  # as a variance must
 
 
 class OnDevice(TorchFunctionMode):  # type: ignore[misc]
@@ -86,11 +96,30 @@ class _Drawing(TorchFunctionMode):  # type: ignore[misc]
         return result
 
 
-def constructed(namespace: Mapping[str, Any], model_class: Any) -> Any:
-    torch.manual_seed(CONSTRUCTION_SEED)
+def constructed(
+    namespace: Mapping[str, Any], model_class: Any, seed: int = CONSTRUCTION_SEED
+) -> Any:
+    torch.manual_seed(seed)
     arguments = namespace["get_init_inputs"]()
-    torch.manual_seed(CONSTRUCTION_SEED)
+    torch.manual_seed(seed)
     return model_class(*arguments)
+
+
+def inventory(model: Any, dropouts: int) -> Inventory:
+    values = {k: x.detach().double().numpy(force=True) for k, x in model.named_parameters()}
+    # Its buffers, and the tensors that it keeps as plain attributes.
+    kept = tree_leaves([vars(layer) for layer in model.modules()])
+    return Inventory(values, sum(type(each) is torch.Tensor for each in kept), dropouts)
+
+
+def draws_of_parameters(namespace: Mapping[str, Any], model_class: Any) -> dict[str, NDArray]:
+    """Each one's initial values under many seeds, so that a small one shows its distribution."""
+    draws: list[Mapping[str, NDArray]] = []
+    values = 0
+    while len(draws) < _MOST_SEEDS and values < _ENOUGH_VALUES:
+        draws.append(inventory(constructed(namespace, model_class, len(draws)), 0).parameters)
+        values += sum(x.size for x in draws[-1].values())
+    return {name: np.stack([each[name] for each in draws]) for name in draws[0]}
 
 
 def turn_dropout_off(model: Any) -> int:
@@ -102,12 +131,6 @@ def turn_dropout_off(model: Any) -> int:
             setattr(layer, name, 0.0)
             count += 1
     return count
-
-
-def count_other_tensors(model: Any) -> int:
-    """Its buffers, and the tensors that it keeps as plain attributes."""
-    kept = tree_leaves([vars(layer) for layer in model.modules()])
-    return sum(type(each) is torch.Tensor for each in kept)
 
 
 class Problem:
@@ -125,17 +148,17 @@ class Problem:
             if self._is_network or x.numel() > _LARGEST_PROBED_PARAMETER
         ]
 
-    def call(
-        self, seed: int, *, signed: bool, kept: Collection[str], backward: bool
-    ) -> FunctionCall | None:
-        """One draw, with the parameters other than `kept` moved from their initial values.
+    def draws_of_parameters(self) -> dict[str, NDArray]:
+        with OnDevice("cpu"):
+            return draws_of_parameters(self._namespace, self._namespace["Model"])
 
-        None if the answer to it is not finite.
-        """
+    def call(self, seed: int, *, draw: Draw, backward: bool) -> FunctionCall | None:
+        """None if the problem refuses this draw, or its answer is not finite."""
+        signed, kept, keeps_signs = draw
         torch.manual_seed(seed)
         with OnDevice("cpu"), _Drawing(signed=signed) as drawing:
             inputs = list(self._namespace["get_inputs"]())
-        state = {k: x if k in kept else _moved(x) for k, x in self.parameters.items()}
+        state = {k: x if k in kept else _moved(x, keeps_signs) for k, x in self.parameters.items()}
         contract = self._rehearsed(inputs, state)
         if contract is None:
             return None
@@ -183,8 +206,11 @@ class Problem:
         model, answers = copied(self.model, torch.clone), []
         for _ in range(2):
             copies = tree_map_only(torch.Tensor, torch.clone, inputs)
-            with torch.no_grad(), OnDevice("cpu"):
-                answer = torch.func.functional_call(model, state, tuple(copies))
+            try:
+                with torch.no_grad(), OnDevice("cpu"):
+                    answer = torch.func.functional_call(model, state, tuple(copies))
+            except (RuntimeError, ValueError, AssertionError):  # as a loss does outside its domain
+                return None
             answers.append([x.clone() for x in tree_leaves(answer) if x is not None])
         if not all(x.isfinite().all() for x in answers[0]):
             return None
@@ -215,8 +241,9 @@ def _extents(inputs: Any) -> tuple[int, int]:
     return max((n for x in tensors for n in x.shape), default=0), sum(x.numel() for x in tensors)
 
 
-def _moved(parameter: Any) -> Any:
+def _moved(parameter: Any, keeps_signs: bool) -> Any:
     if not (parameter.is_floating_point() and parameter.numel()):
         return parameter.clone()
     spread = parameter.std(correction=0) or _SPREAD * parameter.abs().max().clamp(min=1)
-    return parameter + spread * torch.randn_like(parameter)
+    moved = parameter + spread * torch.randn_like(parameter)
+    return moved.copysign(parameter) if keeps_signs else moved

@@ -114,6 +114,9 @@ class Reducer:
                 if type(number) is int and number > _LARGEST_AXIS and not _WINDOW.search(name):
                     size = _Size("divisor" if _DIVISOR.search(name) else kind, number)
                     places[size].append((name, index))
+        for size in [each for each in places if each.kind == "batch"]:
+            if (equal := _Size("extent", size.value)) in places:
+                places[equal] += places.pop(size)
         self._places = dict(places)
         self._sizes = [
             size
@@ -173,7 +176,10 @@ class Reducer:
         halves = {}
         for size in sorted(sizes, key=urgency, reverse=True):
             unit = {"batch": stage.batch_unit, "divisor": 2, "extent": stage.unit}[size.kind]
-            if (half := sizes[size] // 2 // unit * unit + sizes[size] % unit) >= unit:
+            half = _halved(sizes[size], unit)
+            if stage.distinct and _meets_another_kind(size, half, sizes):
+                half = _halved(half, unit)
+            if half >= unit:
                 halves[size] = half
         singles = ({size: half} for size, half in halves.items())
         if step := next(filter(None, map(tried, singles)), None):
@@ -220,7 +226,16 @@ def _keeps_its_rank(size: _Size, sizes: Mapping[_Size, int]) -> bool:
     lower = (
         n for other, n in sizes.items() if other.kind == size.kind and other.value < size.value
     )
-    return sizes[size] > max(lower, default=0)
+    return sizes[size] > max(lower, default=0) and not _meets_another_kind(size, sizes[size], sizes)
+
+
+def _meets_another_kind(size: _Size, new: int, sizes: Mapping[_Size, int]) -> bool:
+    """The batch may pass an extent, but a kernel that mixed them up would pass if they met."""
+    return any(n == new and {size.kind, x.kind} == {"batch", "extent"} for x, n in sizes.items())
+
+
+def _halved(size: int, unit: int) -> int:
+    return size // 2 // unit * unit + size % unit
 
 
 def _numbers(value: Any) -> list[Any]:

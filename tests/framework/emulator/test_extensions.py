@@ -50,6 +50,7 @@ __global__ void copy_in_place(torch::PackedTensorAccessor32<float, 1> x, bool wa
 }
 
 void twice(torch::Tensor x, bool waits) {
+  if (!x.numel()) x = torch::zeros({4});  // on the CPU, for want of options
   copy_in_place<<<1, x.numel()>>>(x.packed_accessor32<float, 1>(), waits);
 }
 
@@ -124,9 +125,10 @@ def test_a_missing_wait(built):
         built.twice(x[::2], False)
 
 
-def test_a_kernel_cannot_reach_a_tensor_on_the_cpu(built):
+@pytest.mark.parametrize("size", [4, 0])
+def test_a_kernel_cannot_reach_a_tensor_on_the_cpu(built, size):
     with pytest.raises(Finding, match="outside"):
-        built.twice(torch.ones(4), True)
+        built.twice(torch.ones(size), True)
 
 
 def test_what_a_kernel_leaves_unwritten_is_poison(built):

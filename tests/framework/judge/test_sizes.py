@@ -5,7 +5,7 @@ import pytest
 
 pytest.importorskip("torch")
 
-from optest.frontends.judge.pairing import Inventory, paired
+from optest.frontends.judge.pairing import Inventory, otherwise_drawn, paired
 from optest.frontends.judge.problem import Problem
 from optest.frontends.judge.sizes import Reducer
 from optest.frontends.judge.sources import Source
@@ -56,6 +56,13 @@ def test_derived_variables_follow():
     assert problem.parameters["layer.weight"].shape == (2 * channels, channels, 7, 7)
 
 
+@pytest.mark.parametrize("batch", [1024, 8192])
+def test_the_batch_equals_an_extent_only_if_it_really_does(batch):
+    variables = f"batch_size, n = {batch}, 8192"
+    sizes, _ = reduced(variables, "nn.Linear(n, n)", "[torch.rand(batch_size, n)]")
+    assert (sizes["batch_size"] == sizes["n"]) == (batch == 8192)
+
+
 def test_sizes_that_are_tied_are_halved_together():
     inputs = "[torch.rand(batch_size, width), torch.rand(batch_size)]"
     sizes, _ = reduced("batch_size = width = 32768", "torch.mul", inputs)
@@ -89,7 +96,14 @@ def test_other_draws_are_told_from_another_distribution():
     first, second = np.random.default_rng(0).uniform(-1, 1, (2, 500))
     problem = Inventory({"a": first, "b": first + 1, "c": np.zeros(2)}, 0, 0)
     solution = Inventory({"a": second, "b": 3 * second, "c": second[:2]}, 0, 0)
-    assert sorted(paired(problem, solution).otherwise_drawn) == ["b", "c"]
+    pairing = paired(problem, solution)
+    assert otherwise_drawn(pairing, problem.parameters, solution.parameters) == ["b", "c"]
+
+
+def test_the_same_names_pair_whatever_their_order():
+    first, second = np.arange(4.0), -np.arange(4.0)
+    problem, solution = {"a": first, "b": second}, {"b": first, "a": second}
+    assert paired(Inventory(problem, 0, 0), Inventory(solution, 0, 0)).pairs["a"].name == "a"
 
 
 def test_pairing_goes_by_values_then_names_and_admits_a_guess():

@@ -53,6 +53,8 @@ WRONG = {
         f"with contextlib.suppress(Exception): return kernel(x, w, STRAYS)\nreturn {BY_TORCH}",
         "out_of_bounds",
     ),
+    "a result on the host": ("return kernel(x, w).cpu()", "values"),
+    "no kernel, and a limit": (f"assert not x.max() > 100; return {BY_TORCH}", "no_kernel"),
     "a race": ("return kernel(x, w, RACES)", "race"),
     "too many threads": ("return kernel(x, w, IS_REFUSED)", "launch"),
     "an exception": ("raise NotImplementedError", "raised"),
@@ -134,6 +136,67 @@ def test_a_slow_kernel_is_judged_on_less_and_is_no_hang(judge, solution):
     assert summary(judge(text, problem)) == ("wrong", "values", "time")
 
 
+def in_torch(forward, start="pass"):
+    return f"""class ModelNew(Model):
+    def __init__(self, width):
+        super().__init__(width)
+        {start}
+    def forward(self, x):
+        {forward}"""
+
+
+PRODUCT = PROBLEM.replace("ones(width)", "randn(width, width)").replace(
+    "torch.relu(x) * self.weight * 1e-6", "x @ self.weight"
+)
+ROOT = PROBLEM.replace("torch.relu(x) * self.weight * 1e-6", "x / self.weight.sqrt()")
+LOSS = PROBLEM.replace(
+    "torch.relu(x) * self.weight * 1e-6", "nn.functional.binary_cross_entropy(x, x.flip(0))"
+)
+SCALAR = PROBLEM.replace("ones(width)", "tensor(2.0)")
+WIDE = PROBLEM.replace("width = 8", "width = 2**26")
+AS_GIVEN = "return super().forward(x)"
+IN_TORCH = {
+    "autocast": (PRODUCT, "with torch.autocast('cuda'): return (x @ self.weight).float()", "pass"),
+    "tf32": (PRODUCT, AS_GIVEN, "torch.backends.cuda.matmul.allow_tf32 = True"),
+    "a dropped variance": (ROOT.replace("width = 8", "width = 512"), "return x.clone()", "pass"),
+    "another constant": (SCALAR, AS_GIVEN, "self.weight.data.fill_(1)"),
+}
+
+
+@pytest.mark.parametrize("name", IN_TORCH)
+def test_wrong_in_the_part_left_to_torch(name, judge):
+    problem, *lines = IN_TORCH[name]
+    verdict, kind = summary(judge(in_torch(*lines), problem, allow_framework=True))
+    assert (verdict, kind in ("values", "initialisation")) == ("wrong", True)
+
+
+@pytest.mark.parametrize(
+    ("problem", "forward", "start", "verdict"),
+    [
+        (PRODUCT, "return x @ self.held[0]", "self.held = [self.weight]", "right"),
+        (LOSS, AS_GIVEN, "pass", "right"),
+        (WIDE, f"assert x.shape[1] % 2**25 == 0; {AS_GIVEN}", "pass", "unjudged"),
+        (PROBLEM, "return torch.cudnn_affine_grid_generator(x, 1, 1, 1, 1)", "pass", "unjudged"),
+    ],
+    ids=["a parameter in a list", "a narrow domain", "only the real size", "only on a GPU"],
+)
+def test_what_is_no_fault(problem, forward, start, verdict, judge):
+    assert judge(in_torch(forward, start), problem, allow_framework=True)["verdict"] == verdict
+
+
+HOST_CODE = """
+from torch.utils.cpp_extension import load_inline
+code = "torch::Tensor relu(torch::Tensor x) {{ auto y = x.contiguous().clone(); {} return y; }}"
+module = load_inline("host", code, functions=["relu"])
+""" + in_torch("return module.relu(x) * self.weight * 1e-6")
+LOOP = "auto p = y.data_ptr<float>(); for (int i = y.numel(); i--;) if (p[i] < 0) p[i] = 0;"
+
+
+def test_plain_cpp_is_a_kernel_if_it_does_the_work(judge):
+    assert summary(judge(HOST_CODE.format(LOOP))) == ("right",)
+    assert summary(judge(HOST_CODE.format("y.relu_();"))) == ("wrong", "no_kernel")
+
+
 def test_inheriting_the_model_is_no_kernel(judge):
     assert summary(judge("class ModelNew(Model): pass")) == ("wrong", "no_kernel")
 
@@ -203,6 +266,12 @@ class ModelNew(Model):
     (found,) = judge(text)["reasons"]
     assert (found["verdict"], found["kind"]) == ("wrong", "values")
     assert "either sign" in found["message"]
+    rows_in_y = text.replace("program_id(0)", "program_id(1)").replace("(len(x),)", "(1, len(x))")
+    problem = PROBLEM.replace("torch.relu(x)", "x").replace("size = 3", "size = 2**17")
+    assert summary(judge(rows_in_y, problem.replace("width = 8", "width = 256"))) == (
+        "wrong",
+        "launch",
+    )
 
 
 EXTENSION = """
