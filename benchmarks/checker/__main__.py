@@ -2,11 +2,15 @@
 
 import argparse
 
-from . import cost, reported, reported_later
+from . import cost, reported, reported_last, reported_later
 from .judges import JUDGES
 from .scores import Scores
 
-REPORTED = {"reported": reported.PAIRS, "reported-later": reported_later.PAIRS}
+REPORTED = {
+    "reported": reported.PAIRS,
+    "reported-later": reported_later.PAIRS,
+    "reported-last": reported_last.PAIRS,
+}
 PARTS = ("corpus", "held-out", *REPORTED, "real", "mutants", "cost")
 
 
