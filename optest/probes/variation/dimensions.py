@@ -85,9 +85,14 @@ def geometry_of(case: Case, positions: Mapping[int, Positions] | None = None) ->
 
 
 def _grows(resizer: Resizer, dimension: Dimension) -> bool:
-    """Doubling keeps a size divisible by whatever divided it, and cannot pass by broadcasting."""
+    """Doubling keeps a size divisible by whatever divided it, and cannot pass by broadcasting.
+
+    A size that must stay odd, as that of a centred window must, is tripled.
+    """
     shapes = shapes_of(resizer.case)
-    return resizer.accepts(resized(shapes, dimension, max(2 * size_of(shapes, dimension), 2)))
+    size = size_of(shapes, dimension)
+    larger = [max(2 * size, 2), *[3 * size] * (size > 1 and size % 2)]
+    return any(resizer.accepts(resized(shapes, dimension, n)) for n in larger)
 
 
 def _named(case: Case) -> list[Dimension]:

@@ -226,3 +226,16 @@ def test_a_loss_may_cancel_in_all_the_few_rows_of_a_varied_call(seed):
         return np.log(np.exp(z - z.max(-1, keepdims=True)).sum(-1)).mean()
 
     optest.check(loss, loss, normal(8, 10), normal(15, 10, seed=1), vary=True, seed=seed)
+
+
+def test_a_window_that_must_stay_odd_grows():
+    def smoothed(x, weights, radius=None):
+        if len(weights) % 2 == 0:
+            raise ValueError("the window has no centre")
+        radius = len(weights) // 2 if radius is None else radius
+        return sum(w * np.roll(x, radius - at) for at, w in enumerate(weights))
+
+    x, weights = np.random.default_rng(0).standard_normal((2, 20))
+    optest.check(lambda x, w: smoothed(x, w), smoothed, x, weights[:3], vary=True)
+    with pytest.raises(AssertionError, match="probe 'shapes'"):
+        optest.check(lambda x, w: smoothed(x, w, 1), smoothed, x, weights[:3], vary=True)
