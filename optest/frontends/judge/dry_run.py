@@ -5,7 +5,6 @@ Each launch is checked as the driver would check it, and then skipped.
 
 import contextlib
 import importlib.util
-import itertools
 import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -29,6 +28,7 @@ class DryRun(NamedTuple):
     finished: bool = False
     raised: bool = False  # for any reason, which may be that the tensors have no values
     refusal: str | None = None  # by the driver, or by a check of the solution's own
+    launches: int = 0
 
 
 class _Enough(BaseException):
@@ -47,14 +47,16 @@ class _WithoutValues(OnDevice):
 
 
 def dry_run(build_and_call: Callable[[], object]) -> DryRun:
-    refusals, launches = [], itertools.count()
+    refusals, launches = [], 0
 
     def check(configured: Callable[..., Any], *arguments: Any) -> None:
+        nonlocal launches
+        launches += 1
         try:
             launching.require_launchable(*configured(*arguments))
         except ValueError as refusal:
             refusals.append(str(refusal))
-        if refusals or next(launches) > _MOST_LAUNCHES:
+        if refusals or launches > _MOST_LAUNCHES:
             raise _Enough
 
     stand_ins = {
@@ -77,9 +79,11 @@ def dry_run(build_and_call: Callable[[], object]) -> DryRun:
         try:
             build_and_call()
         except _Enough:
-            return DryRun(refusal=refusals[0] if refusals else None)
+            return DryRun(refusal=next(iter(refusals), None), launches=launches)
         except Exception as error:
             *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
-            is_own = innermost.f_globals.get("__name__") in _OWN_MODULES
-            return DryRun(raised=True, refusal=f"it raises {error!r:.300}" if is_own else None)
-    return DryRun(finished=not refusals, refusal=refusals[0] if refusals else None)
+            # `inspect` raises for an extension's function that is given the wrong arguments.
+            is_own = innermost.f_globals.get("__name__") in (*_OWN_MODULES, "inspect")
+            refusal = f"it raises {error!r:.300}" if is_own else None
+            return DryRun(raised=True, refusal=refusal, launches=launches)
+    return DryRun(not refusals, refusal=next(iter(refusals), None), launches=launches)

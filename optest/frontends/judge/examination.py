@@ -15,6 +15,7 @@ from optest.probes import PROBES
 from optest_kernels.core.errors import UnsupportedError
 
 from .bench import LONG, MEDIUM, SHORT, Bench, Child
+from .dry_run import DryRun
 from .reasons import DECISIVE, KINDS, as_fragile, explained, reason_for
 from .record import CannotJudge, Options, Reason, reason
 from .sizes import Reducer
@@ -113,25 +114,31 @@ class Examination:
         if self._emulated and _hangs(found):
             bench, found = self._calls_on_less(found, child)
         if found and found[0]["kind"] not in ("build", "hang"):
-            # A solution may be written for the real sizes. If it spells any out, those are kept.
-            spelt = integers_in(self._solution, self.changes)
-            if pinned := spelt & self._reducer.changed_values(self.changes):
-                changes, work = self._reducer.reduced(MAIN_WORK, pinned)
-                bench, again = self._calls(changes, child) if work <= MOST_WORK else (None, [])
-                if work > MOST_WORK or (self._emulated and _hangs(again)):
-                    message = f"it fails at reduced sizes, but may be written for {sorted(pinned)}"
-                    raise CannotJudge("sizes", f"{message}: {found[0]['message']}")
-                if not again:
-                    self.reasons += as_fragile(found)
-                self.changes, self._pinned, found = changes, pinned, again
-        raised = self._emulated and found and found[0]["kind"] == "raised"
-        if raised and self._refuses_only_reduced_sizes(child):
-            message = f"it takes the real sizes, but not the reduced ones: {found[0]['message']}"
-            raise CannotJudge("sizes", message)
+            bench, found = self._allowing_for_the_real_sizes(bench, found, child)
         self.reasons += found
         if found and bench and not self._is_wrong():
             self._require_like_initialisation(bench)
         return None if found else bench
+
+    def _allowing_for_the_real_sizes(
+        self, bench: Bench | None, found: list[Reason], child: Child
+    ) -> tuple[Bench | None, list[Reason]]:
+        """A solution may be written for the real sizes, so any that it spells out are kept."""
+        real = self._real_dry_run(child) if found[0]["kind"] == "raised" else DryRun()
+        spelt = integers_in(self._solution, self.changes)
+        if not real.refusal and (pinned := spelt & self._reducer.changed_values(self.changes)):
+            changes, work = self._reducer.reduced(MAIN_WORK, pinned)
+            bench, again = self._calls(changes, child) if work <= MOST_WORK else (None, [])
+            if work > MOST_WORK or (self._emulated and _hangs(again)):
+                message = f"it fails at reduced sizes, but may be written for {sorted(pinned)}"
+                raise CannotJudge("sizes", f"{message}: {found[0]['message']}")
+            if not again:
+                self.reasons += as_fragile(found)
+            self.changes, self._pinned, found = changes, pinned, again
+        if found and real.finished and child.dry_run(self.changes).raised:
+            message = f"it takes the real sizes, but not the reduced ones: {found[0]['message']}"
+            raise CannotJudge("sizes", message)
+        return bench, found
 
     def _calls_on_less(self, hang: list[Reason], child: Child) -> tuple[Bench | None, list[Reason]]:
         """A kernel that repeats work in every thread seems to hang, but ends at smaller sizes."""
@@ -178,16 +185,20 @@ class Examination:
 
     def _launch_at_real_sizes(self, child: Child) -> None:
         """Too large a grid or block shows without running a kernel, and so at no cost."""
-        refusal = child.dry_run(self._reducer.without_dropout).refusal
-        # One that comes at the reduced sizes too, where the call ran, is for want of values.
-        if refusal and not child.dry_run(self.changes).refusal:
-            self.reasons.append(
-                reason("wrong", "launch", f"at the problem's real sizes, {refusal}")
-            )
+        real = self._real_dry_run(child)
+        if real.finished and (real.launches or self._options.allow_framework):
+            return
+        reduced = child.dry_run(self.changes)
+        # A refusal at the reduced sizes too, where the call has run, is for want of values.
+        if real.refusal and not reduced.refusal:
+            message = f"at the problem's real sizes, {real.refusal}"
+            self.reasons.append(reason("wrong", "launch", message))
+        elif real.finished and reduced.launches:
+            message = "at the problem's real sizes, it launches no kernel of its own"
+            self.reasons.append(reason("wrong", "no_kernel", message))
 
-    def _refuses_only_reduced_sizes(self, child: Child) -> bool:
-        real = self._reducer.without_dropout
-        return child.dry_run(self.changes).raised and child.dry_run(real).finished
+    def _real_dry_run(self, child: Child) -> DryRun:
+        return child.dry_run(self._reducer.without_dropout) if self._emulated else DryRun()
 
     def _try_each_real_size(self, child: Child) -> None:
         """A kernel may hold a whole axis in one block, which reduced sizes would let it do."""
@@ -264,6 +275,9 @@ class Examination:
         if not any(map(any, answers)):
             message = "its answer is all zeros, so the judge cannot tell if a kernel computes it"
             self.reasons.append(reason("unjudged", "no_kernel", message))
+        elif self._real_dry_run(child).launches and not child.dry_run(request.changes).launches:
+            message = "it launches its kernels only at larger sizes than those of the probes"
+            self.reasons.append(reason("unjudged", "sizes", message))
         else:
             message = "no kernel of its own contributes: with every launch skipped, nothing changes"
             self.reasons.append(reason("wrong", "no_kernel", message))

@@ -107,6 +107,13 @@ def test_a_refusal_at_the_real_sizes(fault, words, judge, solution):
     assert words in found["message"]
 
 
+@pytest.mark.parametrize(("test", "expected"), [("<", "wrong no_kernel"), (">", "unjudged sizes")])
+def test_a_kernel_that_serves_only_some_sizes(test, expected, judge, solution):
+    text = solution(f"return kernel(x, w) if len(x) {test} 2**23 else {BY_TORCH}")
+    judgement = judge(text, PROBLEM.replace("batch_size = 3", "batch_size = 2**24"))
+    assert " ".join(summary(judgement)) == expected
+
+
 def test_parameters_that_start_from_another_distribution(judge, solution):
     text = solution("return kernel(x, w)").replace("ones(1, width)", "randn(1, width)")
     assert summary(judge(text)) == ("wrong", "initialisation")
