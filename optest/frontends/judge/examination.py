@@ -266,7 +266,7 @@ class Examination:
                     return None
                 return [x.tobytes() for x in as_tuple(returned)]
 
-            answers = []
+            answers: list[bytes] = []
             for arrays in case.inputs, loud:
                 skipped, launched = (results(arrays, launches=x) for x in (False, True))
                 if launched and launched != skipped:

@@ -95,6 +95,7 @@ class Solution:
         if request.wants == "inventory":
             return held
         if (key := repr(request)) not in self._functions:
+            assert request.template is not None
             names = {ours: pair.name for ours, pair in request.pairs.items()}
             module = KernelModule(model, STATE_KEYWORD, names)
             forward = functools.partial(_forward, module, dict(model.named_parameters()), request)
