@@ -159,6 +159,7 @@ ROOT = PROBLEM.replace("torch.relu(x) * self.weight * 1e-6", "x / self.weight.sq
 LOSS = PROBLEM.replace(
     "torch.relu(x) * self.weight * 1e-6", "nn.functional.binary_cross_entropy(x, x.flip(0))"
 )
+MEAN = PROBLEM.replace("torch.relu(x) * self.weight * 1e-6", "x.mean()").replace("= 3", "= 2**16")
 SCALAR = PROBLEM.replace("ones(width)", "tensor(2.0)")
 WIDE = PROBLEM.replace("width = 8", "width = 2**26")
 AS_GIVEN = "return super().forward(x)"
@@ -166,6 +167,7 @@ IN_TORCH = {
     "autocast": (PRODUCT, "with torch.autocast('cuda'): return (x @ self.weight).float()", "pass"),
     "tf32": (PRODUCT, AS_GIVEN, "torch.backends.cuda.matmul.allow_tf32 = True"),
     "a dropped variance": (ROOT.replace("width = 8", "width = 512"), "return x.clone()", "pass"),
+    "a long sum": (MEAN, "return x.mean() * 1.002", "pass"),
     "another constant": (SCALAR, AS_GIVEN, "self.weight.data.fill_(1)"),
 }
 
