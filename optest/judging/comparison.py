@@ -83,7 +83,8 @@ class Comparison:
             edge = np.copysign(format_of(self.dtype).largest, self.actual)
             short = np.maximum((edge - self.expected) * np.sign(edge), 0)
             error = np.where(infinite & np.isfinite(self.expected), short, error)
-        shares = np.where(self.differing(), error / limit, 0.0)
+        with np.errstate(divide="ignore", invalid="ignore"):  # a limit of 0 demands equality
+            shares = np.where(self.differing(), error / limit, 0.0)
         shares = np.where(np.isnan(shares), np.inf, shares)
         return Judgement(float(shares.max(initial=0)), np.asarray(limit), np.asarray(shares > 1))
 
