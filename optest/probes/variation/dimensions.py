@@ -87,11 +87,12 @@ def geometry_of(case: Case, positions: Mapping[int, Positions] | None = None) ->
 def _grows(resizer: Resizer, dimension: Dimension) -> bool:
     """Doubling keeps a size divisible by whatever divided it, and cannot pass by broadcasting.
 
-    A size that must stay odd, as that of a centred window must, is tripled.
+    With `vary`, a size that must stay odd, as that of a centred window must, is tripled.
     """
     shapes = shapes_of(resizer.case)
     size = size_of(shapes, dimension)
-    larger = [max(2 * size, 2), *[3 * size] * (size > 1 and size % 2)]
+    may_triple = bool(resizer.case.search.vary) and size > 1 and size % 2 == 1
+    larger = [max(2 * size, 2), *[3 * size] * may_triple]
     return any(resizer.accepts(resized(shapes, dimension, n)) for n in larger)
 
 
