@@ -18,29 +18,29 @@ from .problem import Draw, Problem, inventory
 from .record import CannotJudge, Options
 from .solution import Request, Solution
 from .sources import Changes, Source
-from .watching import Effort
+from .watching import StepLimit
 
 # Steps of the emulator, which makes some tens of millions in a second.
-LONG, MEDIUM, SHORT = Effort(400_000_000), Effort(50_000_000), Effort(10_000_000)
+LONG, MEDIUM, SHORT = StepLimit(400_000_000), StepLimit(50_000_000), StepLimit(10_000_000)
 
 
 class Child(ChildRunner):
     """The solution's process. `request` says which model the next calls are for."""
 
     request: Request
-    effort = LONG
+    limit = LONG
 
     def __init__(self, solution: Solution, options: Options, emulated: bool) -> None:
         case = Case(solution, None, (), device="cpu" if emulated else "cuda")
         super().__init__(dataclasses.replace(case, timeout=options.timeout), prefer_fork=True)
 
     @contextlib.contextmanager
-    def limited_to(self, effort: Effort) -> Iterator[None]:
-        self.effort = effort
+    def limited_to(self, limit: StepLimit) -> Iterator[None]:
+        self.limit = limit
         try:
             yield
         finally:
-            self.effort = LONG
+            self.limit = LONG
 
     def ask(self, request: Request) -> Any:
         self.request = request
@@ -53,7 +53,7 @@ class Child(ChildRunner):
             return DryRun()
 
     def call(self, arguments: tuple[Any, ...], keywords: Mapping[str, Any], during: str) -> Any:
-        return super().call((self.request, self.effort, *arguments), keywords, during)
+        return super().call((self.request, self.limit, *arguments), keywords, during)
 
 
 class Bench:

@@ -21,7 +21,8 @@ from .problem import OnDevice
 
 _MOST_LAUNCHES = 1000  # a loop over a real batch repeats itself long before this
 _ON_THE_DEVICE = {torch.Tensor.is_cuda.__get__: True, torch.Tensor.device.__get__: CUDA}
-_OWN_MODULES = ("solution", extensions.__name__)  # where its Python and its C++ raise from
+# Where the solution's Python and its C++ raise from, and where an extension's arguments are bound.
+_OWN_MODULES = ("solution", extensions.__name__, "inspect")
 
 
 class DryRun(NamedTuple):
@@ -82,8 +83,7 @@ def dry_run(build_and_call: Callable[[], object]) -> DryRun:
             return DryRun(refusal=next(iter(refusals), None), launches=launches)
         except Exception as error:
             *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
-            # `inspect` raises for an extension's function that is given the wrong arguments.
-            is_own = innermost.f_globals.get("__name__") in (*_OWN_MODULES, "inspect")
+            is_own = innermost.f_globals.get("__name__") in _OWN_MODULES
             refusal = f"it raises {error!r:.300}" if is_own else None
             return DryRun(raised=True, refusal=refusal, launches=launches)
     return DryRun(not refusals, refusal=next(iter(refusals), None), launches=launches)

@@ -231,11 +231,11 @@ class Examination:
 
     def _probe_bench(self, main: Bench) -> Bench:
         """At smaller sizes still, if the solution is right there."""
-        for budget, effort in (PROBE_WORK, SHORT), (LEAST_WORK, LONG):
+        for budget, limit in (PROBE_WORK, SHORT), (LEAST_WORK, LONG):
             changes, _ = self._reducer.reduced(budget, self._pinned)
             if changes == self.changes:
                 return main
-            with main.child.limited_to(effort):
+            with main.child.limited_to(limit):
                 bench, found = self._calls(changes, main.child)
             if not _hangs(found):
                 break
@@ -284,8 +284,8 @@ class Examination:
 
     def _probe(self, bench: Bench, probes: Collection[str], backward: bool) -> None:
         # A tiled kernel spends a whole block on each step along a thin input.
-        effort = SHORT._replace(refuses_more=True) if "shapes" in probes else LONG
-        with bench.child.limited_to(effort):
+        limit = SHORT._replace(refuses_more=True) if "shapes" in probes else LONG
+        with bench.child.limited_to(limit):
             verdict = bench.run(bench.case(backward=backward), probes)
         refused = list(verdict.probes(Status.REFUSED))
         for fault in verdict.faults:

@@ -59,11 +59,12 @@ def _turns(a: _Parameter, b: _Parameter) -> Iterator[tuple[int, ...]]:
 
 def _axes(a: _Parameter, b: _Parameter) -> tuple[int, ...]:
     """The transposition that equal values show, or else the first that fits, or else none."""
+    unturned = tuple(range(a.values.ndim))
+    if np.array_equal(a.values.ravel(), b.values.ravel()):  # at most reshaped
+        return unturned
     turns = list(_turns(a, b))
     shown = (x for x in turns if np.array_equal(a.values.transpose(x), b.values))
-    unturned = tuple(range(a.values.ndim))
-    is_reshaped = np.array_equal(a.values.ravel(), b.values.ravel())
-    return unturned if is_reshaped else next(itertools.chain(shown, turns), unturned)
+    return next(itertools.chain(shown, turns), unturned)
 
 
 def _turned(a: _Parameter, b: _Parameter) -> bool:

@@ -174,9 +174,8 @@ class Problem:
         }
         if layout := self.packing(backward=backward):
             packed = torch.cat([state[name].ravel() for name in layout])
-            wrapped = {k: x for k, x in wrapped.items() if k not in layout} | {
-                _PACKED: Fixed(packed)
-            }
+            wrapped = {k: x for k, x in wrapped.items() if k not in layout}
+            wrapped[_PACKED] = Fixed(packed)
         module = ReferenceModule(self.model, STATE_KEYWORD, {name: name for name in state})
         reference = OnDevice("cpu")
 

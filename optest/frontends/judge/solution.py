@@ -38,7 +38,7 @@ from .problem import (
 )
 from .record import Options
 from .sources import Changes, Source, execute
-from .watching import Effort, Watch
+from .watching import StepLimit, Watch
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,9 @@ class Solution:
             with emulated_cuda():
                 pass
 
-    def __call__(self, request: Request, effort: Effort, /, *arrays: Any, **scalars: Any) -> Any:
+    def __call__(self, request: Request, limit: StepLimit, /, *arrays: Any, **scalars: Any) -> Any:
         watch = self._watch
-        watch.launches, watch.effort, watch.errors = request.launches, effort, []
+        watch.launches, watch.limit, watch.errors = request.launches, limit, []
         try:
             if self._context is None:
                 self._prepare_process()
@@ -158,11 +158,11 @@ def _forward(
         parameters[ours] = torch.nn.Parameter(tensor) if request.wrt is None else tensor
     returned = module(*inputs, **{STATE_KEYWORD: parameters})
     torch.cuda.synchronize()
-    for result in tree_leaves(returned):
+    for result in (each for each in tree_leaves(returned) if each is not None):
         # A subclass could put its work off until it is read.
-        if result is not None and type(result) not in (torch.Tensor, torch.nn.Parameter):
+        if type(result) not in (torch.Tensor, torch.nn.Parameter):
             raise blame.fault("values", f"it returned a {type(result).__name__}, not a tensor")
-        if result is not None and result.dim() and is_on_host(result):
+        if result.dim() and is_on_host(result):
             raise blame.fault("values", "it returned a tensor on the CPU")
     return returned
 

@@ -26,7 +26,7 @@ _BUILD_SIGNATURE = inspect.signature(cpp_extension._jit_compile)
 _TOUCHES_ELEMENTS = re.compile(r"data_ptr|accessor|\bdata\s*<")  # other C++ only calls torch
 
 
-class Effort(NamedTuple):
+class StepLimit(NamedTuple):
     """How far the emulator goes with one launch."""
 
     most_steps: int
@@ -36,7 +36,7 @@ class Effort(NamedTuple):
 class Watch:
     """Its patches are never undone, since the process ends with the judgement."""
 
-    effort: Effort
+    limit: StepLimit
 
     def __init__(self, *, emulated: bool, build_seconds: float) -> None:
         self._emulated, self._build_seconds = emulated, build_seconds
@@ -66,12 +66,12 @@ class Watch:
             return blame.fault("launch", str(error))
         if not isinstance(error, Finding):
             return UnsupportedError(str(error))
-        is_refused = error.kind == "too_many_steps" and self.effort.refuses_more
+        is_refused = error.kind == "too_many_steps" and self.limit.refuses_more
         return UnsupportedError(str(error)) if is_refused else error
 
     def _watch_the_emulator(self) -> None:
         def limited(kernel: Any, launch: Any, arguments: Any, checks: worker.Checks) -> Any:
-            checks = checks._replace(most_steps=self.effort.most_steps)
+            checks = checks._replace(most_steps=self.limit.most_steps)
             return unlimited(kernel, launch, arguments, checks)
 
         unlimited, worker.run = worker.run, limited
