@@ -4,8 +4,10 @@ import collections
 import contextlib
 import copy
 import functools
+import hashlib
 import itertools
 import struct
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,6 +19,7 @@ import numpy as np
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.cache import get_cache_manager
@@ -42,7 +45,7 @@ _UNUSABLE = (OutOfResources, CompileTimeAssertionFailure, PTXASError)  # as the 
 
 @contextlib.contextmanager
 def installed(tuning: Tuning) -> Iterator[None]:
-    run = Autotuner.run
+    run, source_hash = Autotuner.run, ASTSource.hash
     tuned: dict[Any, set[Any]] = collections.defaultdict(set)  # each autotuner's keys so far
 
     def run_chosen(tuner: Any, *args: Any, **kwargs: Any) -> Any:
@@ -68,9 +71,17 @@ def installed(tuning: Tuning) -> Iterator[None]:
                 return result
         raise refusal
 
+    def located_hash(source: Any) -> str:
+        """Triton's cache ignores where a kernel lies, though the PTX names its files. A finding
+        would then quote another checkout, or one that is gone. The import path stands for the
+        files of the functions that the kernel calls."""
+        key = source_hash(source), source.fn.fn.__code__.co_filename, sys.path
+        return hashlib.sha256(repr(key).encode()).hexdigest()
+
     with (
         mock.patch.object(triton.runtime.driver, "_active", _Driver()),
         mock.patch.object(Autotuner, "run", run_chosen),
+        mock.patch.object(ASTSource, "hash", located_hash),
     ):
         yield
 

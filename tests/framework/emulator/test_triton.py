@@ -1,5 +1,7 @@
 """torch's CUDA device and Triton's kernels, inside emulated_cuda()."""
 
+import runpy
+import sys
 from pathlib import Path
 
 import pytest
@@ -58,8 +60,44 @@ def test_an_isolated_kernel_is_emulated_too():
 def test_a_missing_mask():
     with pytest.raises(Finding, match=r"write at index 50 of y \(50 x float32\)") as caught:
         softplus(torch.ones(50).cuda(), masked=False)
-    assert Path(caught.value.file).name == Path(__file__).name  # Triton's cache outlives a checkout
+    assert Path(caught.value.file) == Path(__file__)
     assert f"{caught.value.line}: tl.store(y + i, result" in str(caught.value)
+
+
+CALLER = """
+import triton
+from moved_library import overrun
+
+@triton.jit
+def kernel(y):
+    overrun(y)
+"""
+LIBRARY = """
+import triton
+import triton.language as tl
+
+@triton.jit
+def overrun(y):
+    tl.store(y + 1, 0.0)
+"""
+
+
+@pytest.mark.parametrize("moved", ["project", "library"])
+def test_a_finding_quotes_the_files_where_they_lie_now(moved, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+    folders = {name: tmp_path / name for name in ("project", "library")}
+    for folder in folders.values():
+        folder.mkdir()
+    (folders["project"] / "caller.py").write_text(CALLER)
+    (folders["library"] / "moved_library.py").write_text(LIBRARY)
+    for destination in ("first", "second"):
+        folders[moved] = folders[moved].rename(tmp_path / destination)
+        with monkeypatch.context() as patch:
+            patch.syspath_prepend(folders["library"])
+            kernel = runpy.run_path(str(folders["project"] / "caller.py"))["kernel"]
+            del sys.modules["moved_library"]
+            with pytest.raises(Finding, match=r"(?s)7: tl\.store\(y \+ 1.*7: overrun\(y\)"):
+                kernel[(1,)](torch.zeros(1, device="cuda"))
 
 
 @triton.jit
