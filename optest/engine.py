@@ -41,9 +41,8 @@ def run(
     case: Case, runner: Runner, *, only: str | None = None, progress: Progress | None = None
 ) -> Verdict:
     """`only` names the one probe to run. Misuse, such as a reference that raises, is raised."""
-    if case.contract.accumulator is None and _GPUS.intersection(case.device.split()):
-        contract = dataclasses.replace(case.contract, accumulator="tensor_core")
-        case = dataclasses.replace(case, contract=contract)
+    if _GPUS.intersection(case.device.split()):
+        case = dataclasses.replace(case, contract=dataclasses.replace(case.contract, on_gpu=True))
     with np.errstate(all="ignore"):
         if case.stated is not None:
             return _run_stated(case, runner)

@@ -37,6 +37,9 @@ TF32_ROUNDOFF = 2.0**-10  # it keeps 10 bits of the fraction, by truncation unle
 # By accumulator: half a unit in the last place that it keeps, and the fewest terms that it adds
 # at once. Both are those of the coarsest hardware that has one, as MMA-Sim models it.
 TRUNCATING_ACCUMULATORS = {"tensor_core": (2.0**-24, 4), "tensor_core_fp8": (2.0**-14, 32)}
+# A tensor core that is not declared is taken to sum no more terms than this before the sum is
+# split. Its allowance grows with their number, and would hide a tenth of a mean over a million.
+LONGEST_UNDECLARED_SUM = 2**16
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class Precision:
     flushes: bool = False  # the contract says that it does
     truncation: float = 0.0  # what a tensor core typically drops from each term of a sum
     step: int = 1  # the terms that it adds before it truncates the sum as well
+    longest: float = math.inf  # the terms that it adds before the sum moves to rounded arithmetic
 
     @classmethod
     def of(cls, inputs: Iterable[DType], output: DType, contract: Contract) -> "Precision":
@@ -73,13 +77,17 @@ class Precision:
         slack, arithmetic = contract.slack, min(summation, single)
         held = [dtype for dtype in (output, declared) if dtype is not None and dtype in FLOATS]
         normal = max((format_of(dtype).smallest_normal for dtype in held), default=0.0)
-        accumulator = contract.accumulator or ("tensor_core" if contract.tf32 else "nearest")
+        # A tensor core takes no float32 operands.
+        is_narrow = max([intermediate, *given]) > single
+        is_implied = contract.tf32 or (contract.on_gpu and is_narrow)
+        accumulator = contract.accumulator or ("tensor_core" if is_implied else "nearest")
+        longest = math.inf if contract.accumulator else LONGEST_UNDECLARED_SUM
         truncation, step = TRUNCATING_ACCUMULATORS.get(accumulator, (0.0, 1))
         truncation *= summation >= single  # float64 is rounded even there
         intermediate = max(intermediate, truncation, TF32_ROUNDOFF * contract.tf32)
         roundoffs = slack * intermediate, slack * arithmetic, slack * summation
         flushes = contract.subnormals == "flush"
-        return cls(*roundoffs, underflow, normal, flushes, slack * truncation, step)
+        return cls(*roundoffs, underflow, normal, flushes, slack * truncation, step, longest)
 
     @property
     def coarsest(self) -> float:
@@ -103,7 +111,8 @@ class Precision:
         the squared terms, from 1 for random signs to sqrt(terms) for one sign. The running sum is
         cut at each step too, and since it seldom changes sign, those losses add up.
         """
-        return self.truncation * (math.sqrt(terms) * alignment + terms / (2 * self.step))
+        unsplit = self.truncation * (math.sqrt(terms) * alignment + terms / (2 * self.step))
+        return unsplit * self.longest / terms if terms > self.longest else unsplit
 
 
 def _computed_in(dtype: DType) -> float:

@@ -78,7 +78,9 @@ def _splits(
     room = operand.bounds[1] if operand.is_data else np.inf
     large = float(np.exp2(np.floor(np.log2(np.clip(room, 0, swamp.head)))))
     least = format_of(operand.dtype if operand.is_data else FLOAT16).smallest_normal
-    if session.contract.accumulator == "tensor_core":  # it cuts each term at float32's last place
+    accumulator = session.contract.accumulator
+    if accumulator == "tensor_core" or (accumulator is None and session.contract.on_gpu):
+        # It cuts each term at float32's last place.
         least = max(least, large * (4 * format_of(FLOAT32).roundoff) ** (1 / swamp.power))
     shortest = SHORTEST_BACKWARD if operand.is_grad_out else SHORTEST
     for name, first in firsts.items():

@@ -60,6 +60,7 @@ class Contract:
     overflow: str | None = None
     accumulator: str | None = None  # None leaves it to the place
     tf32: bool = False  # declared as a compute_dtype
+    on_gpu: bool = False  # no keyword: the checker sets it from the place
 
     @classmethod
     def of(

@@ -224,12 +224,7 @@ class Problem:
         )
         dtypes = [str(x.dtype).removeprefix("torch.") for x in answers[0]]
         contract = Contract.of(out_dtype=dtypes if dtypes[1:] else dtypes[0])
-        # A tensor core's allowance grows with the length of a sum, to tens of per cent for a loss.
-        # It takes no float32 operands, and to round them for one is a fault anyway.
-        tensors = filter(torch.is_tensor, tree_leaves([inputs, state]))
-        is_narrow = any(x.is_floating_point() and x.itemsize < 4 for x in tensors)
-        accumulator = None if is_narrow else "nearest"
-        return dataclasses.replace(contract, clobbers=clobbers, accumulator=accumulator)
+        return dataclasses.replace(contract, clobbers=clobbers)
 
 
 def unpacked(state: Mapping[str, Any], packing: Packing) -> dict[str, Any]:

@@ -197,5 +197,6 @@ class Projection:
             least = max(least, stored.smallest_normal / PROBE_LIMIT)
             relative += (precision.summation * self.groups.outputs_each / 2 / PROBE_LIMIT) ** 2
             # A probe's terms may share a sign, and a tensor core then loses a little of each.
-            relative += (precision.truncation * self.groups.outputs_each / 2 / PROBE_LENIENCY) ** 2
+            terms = min(self.groups.outputs_each, precision.longest)
+            relative += (precision.truncation * terms / 2 / PROBE_LENIENCY) ** 2
         return np.asarray(relative * squares + least**2 * self.span)

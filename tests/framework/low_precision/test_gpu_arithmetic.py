@@ -135,6 +135,22 @@ def test_a_gpu_may_truncate_unless_the_kernel_says_that_it_rounds(device):
     failure_of(check_forward, dataclasses.replace(case, contract=rounds))
 
 
+@pytest.mark.parametrize(("dtype", "factor"), [("float32", 0.999), ("float16", 0.975)])
+def test_a_gpu_gets_no_allowance_that_hides_a_wrong_mean(dtype, factor):
+    x = np.random.default_rng(0).uniform(1, 2, 2**20).astype(dtype)
+
+    def check(factor, **keywords):
+        def kernel(x):
+            return np.float32(x.mean(dtype=float) * factor)
+
+        contract = Contract.of(out_dtype="float32", **keywords)
+        check_forward(case_of(kernel, np.mean, [x], contract, probed=False, device="cuda"))
+
+    check(1)
+    failure_of(check, factor)
+    check(factor, accumulator="tensor_core")
+
+
 @pytest.mark.parametrize("function", [np.log, np.sign])
 def test_flushed_subnormals(function):
     x = np.abs(A)
