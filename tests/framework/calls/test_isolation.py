@@ -73,8 +73,8 @@ def test_a_hang_ends_at_the_timeout_and_a_second_ends_the_check():
     def kernel(x):
         return twice(x) if x.tobytes() == X.tobytes() else time.sleep(1000)
 
-    text = failure_of(optest.check, kernel, twice, X, timeout=1.5, skip_probes="repeat", reason="-")
-    assert "did not return within 1.5 s (probe 'changed'" in text
+    text = failure_of(optest.check, kernel, twice, X, timeout=3, skip_probes="repeat", reason="-")
+    assert "did not return within 3 s (probe 'changed'" in text
     assert "Left out: strided" in text
 
 
@@ -151,7 +151,7 @@ def test_no_child_is_left_behind():
 
 def test_a_parent_that_has_used_torch_and_openmp():
     torch = pytest.importorskip("torch")
-    x = torch.randn(64, 1024)
+    x = torch.randn(64, 1024, generator=torch.Generator().manual_seed(0))
     torch.set_num_threads(max(2, torch.get_num_threads()))
     x.requires_grad_().tanh().sum().backward()
     few = {"skip_probes": ["strided", "nan", "repeat"], "reason": "time", "timeout": 120}

@@ -13,6 +13,11 @@ nn = torch.nn
 X = torch.randn(6, 8, generator=torch.Generator().manual_seed(0))
 
 
+@pytest.fixture(autouse=True)
+def _seeded_parameters():
+    torch.manual_seed(0)
+
+
 class Affine(nn.Module):
     def __init__(self, formula=lambda x, w, b: x * w + b, names=("weight", "bias")):
         super().__init__()

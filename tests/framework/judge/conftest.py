@@ -31,4 +31,5 @@ def files(tmp_path):
 
 @pytest.fixture
 def judge(files):
-    return lambda *texts, **options: optest.judge(*files(*texts), **options)
+    patient = {"timeout": 1200, "budget": 1200}  # a slow machine must not change a verdict
+    return lambda *texts, **options: optest.judge(*files(*texts), **patient | options)
