@@ -126,8 +126,10 @@ class _Check:
             self._origin = None
         passed = self._only is None and not any(each.fault for each in outcomes)
         session.probe, session.deadline = None, math.inf
+        too_slow = ", ".join(self._effort.too_slow)
         return dataclasses.replace(
             verdict,
+            notes=(*verdict.notes, *[f"Too slow to try: {too_slow}"] * bool(too_slow)),
             outcomes=(*verdict.outcomes, *outcomes),
             blind_spots=tuple(session.blind_spots()) if passed else (),
         )
@@ -140,7 +142,7 @@ class _Check:
         varier = Varier(
             case, OutputRange(*session.output_range()), self._effort, variations_for(case)
         )
-        session.deadline, hangs, failed = self._deadline, 0, False
+        session.deadline, hangs, failed, refused = self._deadline, 0, False, False
         for number, name in enumerate(names):
             if self._progress:
                 self._progress(name, number, len(names))
@@ -161,12 +163,18 @@ class _Check:
                     outcome.fault.failure.mismatch = None
                 hangs += outcome.status is Status.HUNG
                 failed |= outcome.fault is not None
+                refused |= outcome.status is Status.REFUSED
                 yield outcome
         # Calls that change much at once say least about a fault, so they come last, if at all.
         if self._only is None and not failed:
             with suppress(OutOfTime):
-                outcome = self._run_variations("shapes", varier.last_variations())
-                yield from [outcome] if outcome and outcome.fault else []
+                name = "shapes" if "shapes" in case.search.vary else "scalars"
+                outcome = self._run_variations(name, varier.last_variations())
+                if outcome and outcome.fault:
+                    yield outcome
+                elif outcome and outcome.status is Status.REFUSED and not refused:
+                    # After any other refusal, this one most likely has the same cause.
+                    yield Outcome(name, Status.REFUSED, reached=False)
 
     def _run_variations(self, name: str, variations: Variations) -> Outcome | None:
         calls = refusals = 0
@@ -187,8 +195,11 @@ class _Check:
         if time.monotonic() > self._deadline:
             raise OutOfTime
         name = variation.name or name
-        if variation.screen and variation.screen(self._runner):
-            return None, True
+        try:
+            if variation.screen and variation.screen(self._runner):
+                return None, True
+        except UnsupportedError:
+            return Outcome(name, Status.REFUSED), False
         outcome, session = self._tried(name, variation)
         if session is not None:
             self._effort.add_varied(session)

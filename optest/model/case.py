@@ -70,6 +70,10 @@ class Search:
     sizes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # allowed, by axis name
     budget: float | None = None  # seconds for the whole check
 
+    @property
+    def declares_shapes(self) -> bool:
+        return bool(self.axis_names or self.sizes)
+
 
 @dataclass(frozen=True, eq=False)
 class Case:

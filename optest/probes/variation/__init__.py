@@ -6,7 +6,7 @@ positions, dimensions, links, sizes    what the arguments mean, and how they dep
 resizing, stock, reduction, copies     a call at other shapes
 shapes, operator_shapes                the shapes that are tried with `vary`, and for every operator
 scalars, regrouping, indices           the other values that are tried
-mixing, effort                         calls that change all of those at once, and how many
+mixing, effort, pace                   calls that change all of those at once; how many, how long
 """
 
 from collections.abc import Collection
@@ -77,7 +77,7 @@ class Varier:
 
     def _shapes(self) -> Variations:
         case, search = self._case, self._case.search
-        if search.every_shape and not (search.axis_names or search.sizes):
+        if search.every_shape and not search.declares_shapes:
             yield from operator_shapes(case, self._output_range, case.rng_for("shapes"))
         if "shapes" in search.vary:
             yield from self._shape_search.variations()

@@ -27,6 +27,7 @@ class Variation:
     probes: tuple[str, ...] = ()  # to run on it, once it has passed
     name: str | None = None  # the probe to which a fault is put down, if not the one that made it
     # A quick look at a large call. If that finds nothing amiss, the call is not judged.
+    # It raises UnsupportedError if the kernel refuses the call.
     screen: Callable[[Runner], bool] | None = None
     # The same call with one change fewer, for each change. They show which ones a fault needs.
     simpler: Callable[[], Iterable["Variation"]] = tuple

@@ -77,7 +77,9 @@ class Copies:
     def variation(self, count: int) -> Variation:
         large = varied(_repeated(self.resizer, self.dimension, self.small, count))
         screen = partial(self._are_copies, large, count)
-        return Variation(large, large.describe_shapes(), False, screen=screen)
+        return Variation(
+            large, large.describe_shapes(), large.search.declares_shapes, screen=screen
+        )
 
     def _are_copies(self, large: Case, count: int, runner: Runner) -> bool:
         rng, gradient = np.random.default_rng(0), large.gradient
@@ -92,8 +94,10 @@ class Copies:
         try:
             few = [x.copy() for x in _results(self.small, likes, runner)]
             many = _results(large, repeated, runner)
-        except (KernelRaised, UnsupportedError):
-            return True  # it refuses, and would do so again after the reference's long call
+        except KernelRaised as raised:
+            if large.search.declares_shapes:
+                return False
+            raise UnsupportedError(raised.summary) from None  # which spares the reference's call
         except CheckFailure:
             return False
         return len(few) == len(many) == len(axes) and all(map(_repeats, few, many, axes))

@@ -66,7 +66,7 @@ def geometry_of(case: Case, positions: Mapping[int, Positions] | None = None) ->
     given = answers(case) if integers or case.inputs[1:] else None
     used = {name for name in integers if _is_used(case, name, given)}
     unused = {k: v for k, v in integers.items() if k not in used}
-    resizer = _following_bytes(resizer.following(_products(case, unused)), unused)
+    resizer = following_counts(resizer, unused)
     integers = {k: v for k, v in integers.items() if k not in resizer.followers}
     if case.search.axis_names:
         dimensions = _named(case)
@@ -81,7 +81,7 @@ def geometry_of(case: Case, positions: Mapping[int, Positions] | None = None) ->
             resizer, dimensions = _following_if_a_size(
                 resizer, dimensions, name, value, name in used
             )
-    return Geometry(replace(resizer, equal=_ambiguous(case, given)), sorted(dimensions, key=min))
+    return Geometry(replace(resizer, equal=ambiguous_sizes(case)), sorted(dimensions, key=min))
 
 
 def _grows(resizer: Resizer, dimension: Dimension) -> bool:
@@ -214,6 +214,11 @@ def _is_used(case: Case, name: Integer, given: Arrays | None) -> bool:
     return any(other is not None and not same(other, given) for other in others)
 
 
+def following_counts(resizer: Resizer, integers: dict[Integer, int]) -> Resizer:
+    """With those of the integers that count the elements of several axes, or bytes."""
+    return _following_bytes(resizer.following(_products(resizer.case, integers)), integers)
+
+
 def _runs(shapes: Sequence[Shape]) -> list[Extent]:
     """Neighbouring axes whose product may be a scalar, such as a count of rows or of elements."""
     return [
@@ -249,7 +254,7 @@ def _following_bytes(resizer: Resizer, unused: dict[Integer, int]) -> Resizer:
     return replace(resizer, widths={name: found[unused[name]][1] for name in names})
 
 
-def _ambiguous(case: Case, given: Arrays | None) -> list[list[Extent]]:
+def ambiguous_sizes(case: Case) -> list[list[Extent]]:
     """For each integer that the reference ignores, the axis and the products that it could be."""
     shapes, groups = shapes_of(case), []
     axes = [((at, axis),) for at, shape in enumerate(shapes) for axis in range(len(shape))]
@@ -258,8 +263,9 @@ def _ambiguous(case: Case, given: Arrays | None) -> list[list[Extent]]:
             [x for x in each if size_of_extent(shapes, x) == value]
             for each in (axes, _runs(shapes))
         )
-        if runs and value > 1 and same(given, answers(with_integers(case, {name: value // 2}))):
-            groups.append([*single[:1], *runs])
+        extents, halved = [*single[:1], *runs], with_integers(case, {name: value // 2})
+        if value > 1 and extents[1:] and same(answers(case), answers(halved)):
+            groups.append(extents)
     return groups
 
 

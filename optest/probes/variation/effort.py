@@ -1,9 +1,9 @@
 """Counts the work of a check, so that its search is as wide as a few plain checks pay for.
 
-Work is counted in elements and not in seconds, so that the seed alone decides which calls are made.
+Work is counted in elements and not in seconds, so that the machine's speed does not decide it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from optest.judging.session import Session
@@ -20,6 +20,7 @@ class Effort:
     plain: float = 0.0  # of the probes that run without `vary`
     spent: float = 0.0  # on the rest
     kernel_seconds: float = 0.0  # of the latest varied call
+    too_slow: list[str] = field(default_factory=list)  # the sizes that were left out for time
 
     def left_after(self, mixed_calls: int) -> float:
         return _ALLOWANCE * self.plain - self.spent - mixed_calls * _MIXED

@@ -249,7 +249,10 @@ class Mixer:
         case = varied(replace(case, arguments=tuple(arguments)))
         situation, simpler = ", ".join(words) or "the given call", partial(self._simpler, mix)
         name = "shapes" if self._search and not mix.scalars else "scalars"
-        return Variation(case, situation, False, answer, mix.probes, name, simpler=simpler)
+        is_declared = case.search.declares_shapes and not (
+            mix.scalars or mix.indices or mix.layouts
+        )
+        return Variation(case, situation, is_declared, answer, mix.probes, name, simpler=simpler)
 
     def _simpler(self, mix: Mix) -> Iterator[Variation]:
         return filter(None, map(self._variation, mix.with_one_change_fewer()))

@@ -10,6 +10,7 @@ from optest_kernels.core.dtypes import Shape
 
 from .blocks import shortest_blocked_axes
 from .calls import elements, shapes_of
+from .dimensions import ambiguous_sizes, following_counts
 from .positions import positions_in
 from .resizing import Resizer, integers_in, is_resizable
 from .sizes import nearest
@@ -37,13 +38,15 @@ def reduced(case: Case) -> Case | None:
         if not (is_resizable(case.arguments[at]) and names[at][axis])
         and case.arguments[at].role is not Role.SCALES
     }
-    resizer = Resizer(case, positions_in(case, guess=True, ask=False))
+    bare = Resizer(case, positions_in(case, guess=True, ask=False), equal=ambiguous_sizes(case))
+    counting = following_counts(bare, integers_in(case))
     extents = {size: (axis,) for axis, size in axes.items()}
     followers = {name: extents[n] for name, n in integers_in(case).items() if n in extents}
+    resizers = counting.following(followers), counting, bare.following(followers), bare
     free = sorted(set(axes.values()) - fixed)
     for kept in [(), *((size,) for size in free), *(set(free) - {size} for size in free)]:
         smaller = _halved(case, {*fixed, *kept})
-        for candidate in (resizer.following(followers), resizer) if smaller != shapes else ():
+        for candidate in resizers if smaller != shapes else ():
             if drawn := candidate.drawn(smaller, np.random.default_rng(case.seed % 2**64)):
                 return drawn[0]
     return None
@@ -63,6 +66,8 @@ def _halved(case: Case, fixed: Collection[int]) -> list[Shape]:
         for name, n in zip(names, shape, strict=True)
         if name and name in case.search.sizes
     }
+    integers = ((name, n) for (name, index), n in integers_in(case).items() if index is None)
+    allowed |= {n: case.search.sizes[name] for name, n in integers if name in case.search.sizes}
     blocked = shortest_blocked_axes(case)
     for floor, last_floor in (_BLOCK, _BLOCK), (2, _BLOCK), (2, _SHORTEST_LAST):
         while elements(shapes()) > _TARGET_ELEMENTS:

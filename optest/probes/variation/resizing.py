@@ -4,6 +4,7 @@ import ctypes
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -57,9 +58,10 @@ def is_resizable(argument: Argument) -> bool:
 
 
 def as_integer(value: Any) -> int | None:
-    """The value of a Python, NumPy or ctypes integer. A flag is none."""
+    """The value of a Python, NumPy or ctypes integer. A flag or an Enum's member is none."""
     value = value.value if isinstance(value, ctypes._SimpleCData) else value
-    return int(value) if isinstance(value, int | np.integer) and type(value) is not bool else None
+    is_number = isinstance(value, int | np.integer) and not isinstance(value, bool | Enum)
+    return int(value) if is_number else None
 
 
 def integers_in(case: Case) -> dict[Integer, int]:

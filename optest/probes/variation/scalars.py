@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import Enum
 from itertools import combinations, count, product
 from typing import Any
 
@@ -156,7 +157,11 @@ def _valid_guesses(
     """A number that the reference ignores gets none: it may describe memory, as a stride does."""
 
     def answer(value: Any) -> Arrays | None:
-        return answers(case.with_scalars({scalar.name: value}))
+        return answers(case.with_scalars({scalar.name: typed(value)}))
+
+    def typed(value: Any) -> Any:
+        """A launcher may pack an argument by its type, as CuPy does."""
+        return type(scalar.value)(value) if isinstance(scalar.value, np.integer) else value
 
     valid: list[tuple[Any, Arrays]] = []
     for value in _guesses(case, scalar, sizes):
@@ -171,7 +176,7 @@ def _valid_guesses(
         known = dict([(scalar.value, given), *valid])
         valid += [x for x in _negative(case, scalar, known) if x[0] not in known]
     is_used = isinstance(scalar.value, bool) or any(not same(x, given) for _, x in valid)
-    return valid if is_used else []
+    return [(typed(value), outputs) for value, outputs in valid] if is_used else []
 
 
 def _would_be_vast(value: int, smaller: list[tuple[Any, Arrays]], given: Arrays) -> bool:
@@ -186,6 +191,8 @@ def _would_be_vast(value: int, smaller: list[tuple[Any, Arrays]], given: Arrays)
 
 def _guesses(case: Case, scalar: Scalar, sizes: Collection[Integer]) -> Iterator[Any]:
     name, value = scalar.name, scalar.value
+    if isinstance(value, Enum):
+        return  # the reference may take a member that it does not know for another
     if isinstance(value, bool):
         yield not value
     elif isinstance(value, str):
@@ -197,7 +204,8 @@ def _guesses(case: Case, scalar: Scalar, sizes: Collection[Integer]) -> Iterator
         others += [-value] if abs(value) >= _LEAST_FACTOR else [0.125]
         yield from (x for x in dict.fromkeys(others) if x != value)
     elif isinstance(value, int | np.integer) and (name, None) not in sizes:
-        yield from _integers(case, int(value))
+        most = np.iinfo(value.dtype).max if isinstance(value, np.integer) else math.inf
+        yield from (n for n in _integers(case, int(value)) if n <= most)
     elif isinstance(value, tuple | list) and value and all(type(x) is int for x in value):
         free = [i for i in range(len(value)) if (name, i) not in sizes]
         moves: list[Mapping[int, int]] = [{i: value[i] + step} for i in free for step in (-1, 1, 2)]

@@ -1,6 +1,5 @@
 """Other sizes and ranks, for `vary`. Small calls come before large ones, and again after them."""
 
-import math
 import time
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
@@ -27,6 +26,7 @@ from .calls import (
 from .copies import PERIOD, Copies
 from .dimensions import Geometry
 from .effort import Effort
+from .pace import Pace, seconds_since
 from .resizing import Dimension, integers_in, resized, size_of
 from .sizes import Sizes
 
@@ -55,11 +55,7 @@ _FEW_SIZES = 32  # a list of allowed sizes up to this long is tried whole
 _LONGEST_AWKWARD = 64
 _USUAL_ELEMENTS = 2**12  # of all inputs; other dimensions are shortened beyond this
 _ALL_AT_ONCE_ELEMENTS = 2**16  # the outer dimensions stay as given beyond this
-_STEEPEST = 3.0  # the power with which a cost may grow, as a factorisation's does
-_TOO_QUICK_TO_TELL = 0.002  # seconds; how so short a time grows is lost in the overheads
-_SLOWEST_REFERENCE = 0.05  # seconds for one call; a size that would take longer is not tried
-_SLOWEST_LONG_KERNEL = 5.0  # likewise, for the kernel
-_SLOWEST_KERNEL = 0.5  # likewise, for the one huge call
+_SLOWEST_HUGE_CALL = 0.5  # seconds; one that would take the kernel longer is not made
 
 
 class ShapeSearch:
@@ -74,11 +70,11 @@ class ShapeSearch:
         self._case, self.sizes, self._effort = geometry.resizer.case, Sizes(geometry), effort
         self._given = shapes_of(self._case)
         self._seen = [self._given]
-        self._is_declared = bool(self._case.search.axis_names or self._case.search.sizes)
+        self._is_declared = self._case.search.declares_shapes
         self._copied = _COPIED[self._case.gradient is not None]
         self._seconds = 0.0  # that the reference took on the latest call
-        self._costs: defaultdict[Dimension, list[tuple[int, float]]] = defaultdict(list)
-        self._kernel_costs: defaultdict[Dimension, list[tuple[int, float]]] = defaultdict(list)
+        self._made: Variation | None = None  # the latest call
+        self._paces: defaultdict[Dimension, Pace] = defaultdict(lambda: Pace(effort))
         self._batches: dict[Dimension, float] = {}  # with the kernel's seconds for each element
         # What the calls so far have shown, for the mixed calls to go by.
         self.taken: defaultdict[Dimension, set[int]] = defaultdict(set)  # sizes, by the kernel
@@ -115,7 +111,7 @@ class ShapeSearch:
                 count = size // max(copies.sizes) + 2 | 1
                 total = count * sum(copies.sizes)
                 is_cheap = self._copied * total <= min(spare, _HUGE_SHARE * self._effort.plain)
-                if is_cheap and seconds * total <= _SLOWEST_KERNEL:
+                if is_cheap and seconds * total <= _SLOWEST_HUGE_CALL:
                     self._effort.spent += self._copied * total
                     yield copies.variation(count)
                     return
@@ -198,8 +194,8 @@ class ShapeSearch:
             is_real = self._is_real_size(shapes, dimension)
             is_taken = (yield from self._try(shapes, size)) if is_real else None
             if is_taken:
-                self._costs[dimension].append((size, self._seconds))
-                self._kernel_costs[dimension].append((size, self._effort.kernel_seconds))
+                assert self._made is not None
+                self._paces[dimension].add(size, self._made, self._seconds)
                 self.taken[dimension].add(size)
                 return True
             is_refused |= is_taken is not None
@@ -210,29 +206,29 @@ class ShapeSearch:
         for size in _LONG:
             if size == _LONG[-1] and (yield from self._try_copies(dimension)):
                 return
-            is_quick = _extrapolated(self._costs[dimension], size) <= _SLOWEST_REFERENCE
-            costs = self._kernel_costs[dimension]
-            # A kernel that compiles for each shape is slow at every size, but gets no slower.
-            # It keeps all but the longest size, at which a wrong guess could cost many minutes.
-            slowing = 0 if size == _LONG[-1] else 2
-            if len(costs) > 1 and costs[-2][1] and costs[-1][1] > slowing * costs[-2][1]:
-                is_quick &= _extrapolated(costs, size) <= _SLOWEST_LONG_KERNEL
-            if not (is_quick and (yield from self._try_size(dimension, size))):
+            pace, is_longest = self._paces[dimension], size == _LONG[-1]
+            if not pace.allows(size, is_longest=is_longest):
+                yield from pace.timed_again()
+            if not pace.allows(size, is_longest=is_longest):
+                self._effort.too_slow.append(f"{self._geometry.name(dimension)} from {size}")
+                return
+            if not (yield from self._try_size(dimension, size)):
                 return
 
     def _try_copies(self, dimension: Dimension) -> Generator[Variation, bool, bool]:
         """The longest size of a batch axis. False if copies cannot stand in for that call."""
-        latest, seconds = self._seen[-1], self._effort.kernel_seconds
+        latest = self._seen[-1]
         thinnest = self._thinned(dimension, _LONG[-1])[0]
         if not (copies := self._copies(latest if self.refused else thinnest, dimension)):
             return False
         count = -(-_LONG[-1] // size_of(shapes_of(copies.small), dimension))
         total = count * sum(copies.sizes)
         if total <= _HUGE[-1]:
-            self._batches[dimension] = seconds / elements(latest)
+            self._batches[dimension] = self._paces[dimension].kernel_seconds_per_element()
             gradient = self._case.gradient
-            if gradient and set(gradient.wrt) - {at for at, _ in dimension}:
-                return False  # a weight's gradient sums over the batch, so it has no copies
+            has_weights = gradient and set(gradient.wrt) - {at for at, _ in dimension}
+            if has_weights or None in copies.axes:
+                return False  # a weight's gradient, or a total over the batch, has no copies
             self._effort.spent += self._copied * total
             yield copies.variation(count)
         return True
@@ -263,12 +259,13 @@ class ShapeSearch:
         variation = self._variation(varied(drawn[0], positive_grad_out=same_sign), drawn[1])
         # A row of several blocks has code that merges them, with its own handling of ties and NaN.
         is_probed = size == _LONG[0] and self._case.gradient is None
-        return (yield replace(variation, probes=_FOR_LONG_ROWS * is_probed))
+        self._made = replace(variation, probes=_FOR_LONG_ROWS * is_probed)
+        return (yield self._made)
 
     def _drawn(self, shapes: Sequence[Shape], same_sign: bool = False) -> Drawn | None:
         start = time.process_time()
         drawn = self._geometry.resizer.drawn(shapes, self._rng, same_sign=same_sign)
-        self._seconds = max(time.process_time() - start, 1e-6)
+        self._seconds = seconds_since(start)
         return drawn if drawn and self._output_range.admits(drawn[1]) else None
 
     def _variation(self, case: Case, answer: Arrays | None = None) -> Variation:
@@ -303,17 +300,6 @@ class ShapeSearch:
             drawn = (self._drawn(self._given) or (self._case,))[0]
             pairs = zip(self._case.inputs, drawn.inputs, strict=True)
             yield varied(self._case.with_inputs([np.stack(pair) for pair in pairs]))
-
-
-def _extrapolated(costs: Sequence[tuple[int, float]], size: int) -> float:
-    """Seconds at this size, from those at the last two. Attention's grow with its square."""
-    if len(costs) < 2:
-        return 0.0
-    (shorter, quicker), (longer, slower) = costs[-2:]
-    if slower < _TOO_QUICK_TO_TELL:
-        return slower * size / longer
-    power = max(math.log(slower / quicker) / math.log(longer / shorter), 1.0)
-    return float(slower * (size / longer) ** min(power, _STEEPEST))
 
 
 def _reshaped(case: Case, answer: Arrays, arrays: set[int], leading: Shape) -> Case | None:

@@ -1,6 +1,7 @@
 """Which calls `vary` makes, which it must not, and what it says of a failure."""
 
 import ctypes
+import enum
 
 import numpy as np
 import pytest
@@ -126,6 +127,20 @@ def test_only_what_is_named_varies():
     assert {shape for shape, _ in calls_of(reference, A, 2.0, vary=["scalars"])} == {(16, 16)}
 
 
+def test_a_scalar_keeps_its_type_and_an_enum_its_value():
+    mode, seen = enum.IntEnum("Mode", {"UP": 16, "DOWN": 17}).UP, set()
+
+    def kernel(x, shift, mode):
+        seen.add((type(shift), int(shift), mode.name))
+        return np.roll(x, shift, 0)
+
+    optest.check(
+        kernel, lambda x, shift, mode: np.roll(x, shift, 0), A, np.int8(3), mode, vary=True
+    )
+    assert {(kind, name) for kind, _, name in seen} == {(np.int8, "UP")}
+    assert len(seen) > 3
+
+
 def test_a_reference_that_would_take_too_long_is_not_called(monkeypatch):
     work = [0.0]
 
@@ -134,6 +149,7 @@ def test_a_reference_that_would_take_too_long_is_not_called(monkeypatch):
         return 2 * x
 
     monkeypatch.setattr(shapes.time, "process_time", lambda: work[0])
+    monkeypatch.setattr(shapes.time, "monotonic", lambda: 0.0)
     assert max(shape[0] for (shape,) in calls_of(quadratic, A[0])) == 1409
 
 
@@ -146,8 +162,26 @@ def test_a_kernel_that_would_take_too_long_is_not_called(monkeypatch):
         return x.cumsum(0)
 
     monkeypatch.setattr(shapes.time, "monotonic", lambda: clock[0])
-    optest.check(kernel, lambda x: x.cumsum(0), A[0], vary=True)
+    monkeypatch.setattr(shapes.time, "process_time", lambda: 0.0)
+    result = optest.check(kernel, lambda x: x.cumsum(0), A[0], vary=True)
     assert max(sizes) == 4097
+    assert "Too slow to try: axis 0 of input 0 from 65601" in str(result)
+
+
+@pytest.mark.parametrize("paused", ["kernel", "reference"])
+def test_one_pause_does_not_end_the_search(paused, monkeypatch):
+    clock, sizes = [0.0], []
+
+    def pausing(x):
+        clock[0] += 1e-6 + (len(x) == 4097 and 4097 not in sizes)
+        sizes.append(len(x))
+        return x.cumsum(0)
+
+    for name in "monotonic", "process_time":
+        monkeypatch.setattr(shapes.time, name, lambda: clock[0])
+    functions = dict.fromkeys(["kernel", "reference"], np.cumsum) | {paused: pausing}
+    optest.check(*functions.values(), A[0], vary="shapes", shapes="n")
+    assert max(sizes) == 65601
 
 
 @pytest.mark.usefixtures("folder")
@@ -190,11 +224,15 @@ class TestLargeInputs:
 
         assert "probe" not in failure_of(optest.check, kernel, lambda x: 2 * x, self.x, vary=True)
 
-    def test_a_kernel_of_one_shape_is_probed_at_that_shape(self):
+    def test_a_kernel_of_one_shape_is_probed_at_that_shape(self, monkeypatch):
+        clock = [0.0]
+
         def kernel(x):
             assert x.shape == self.x.shape
+            clock[0] += 100 * (x < 0).all()  # the budget ends with the probe that matters
             return 2 * np.abs(x)
 
+        monkeypatch.setattr(shapes.time, "monotonic", lambda: clock[0])
         text = failure_of(
             optest.check, kernel, lambda x: 2 * x, np.abs(self.x), vary=True, budget=2
         )
