@@ -239,6 +239,9 @@ class _Stream(torch.cpu.Stream):  # type: ignore[misc]
 
     cuda_stream = 0
 
+    def __init__(self, device: object = None, priority: int = 0, **kwargs: Any) -> None:
+        super().__init__(priority)
+
     def synchronize(self) -> None:
         pass
 

@@ -9,26 +9,26 @@ _Configuration = TypeVar("_Configuration")
 class Tuning:
     def __init__(self) -> None:
         self.chosen: dict[str, str] = {}  # the last configuration of each kernel, for messages
-        self._turn = 0
-        self._most = 0  # configurations that any one kernel has
+        self.turn = 0
+        self.most = 0  # configurations that any one kernel has
 
     def configurations(self) -> Iterator[int]:
         """Count turns until every autotuned kernel launched in them has had every configuration."""
-        self._most = 0
+        self.most = 0
         try:
-            while self._turn < max(self._most, 1):
-                yield self._turn
-                if not self._most:
+            while self.turn < max(self.most, 1):
+                yield self.turn
+                if not self.most:
                     raise ValueError(
                         "configurations(): no autotuned kernel was launched in this process,"
                         " so there are none to go through; isolate=True launches in another"
                     )
-                self._turn += 1
+                self.turn += 1
         finally:
-            self._turn = 0
+            self.turn = 0
 
     def in_order(self, configurations: Sequence[_Configuration]) -> list[_Configuration]:
         """This turn's configuration, and then the others in case it does not fit the GPU."""
-        self._most = max(self._most, len(configurations))
-        first = self._turn % len(configurations)
+        self.most = max(self.most, len(configurations))
+        first = self.turn % len(configurations)
         return [*configurations[first:], *configurations[:first]]

@@ -29,6 +29,7 @@ class Child(ChildRunner):
 
     request: Request
     limit = LONG
+    configuration = 0
 
     def __init__(self, solution: Solution, options: Options, emulated: bool) -> None:
         case = Case(solution, None, (), device="cpu" if emulated else "cuda")
@@ -53,7 +54,8 @@ class Child(ChildRunner):
             return DryRun()
 
     def call(self, arguments: tuple[Any, ...], keywords: Mapping[str, Any], during: str) -> Any:
-        return super().call((self.request, self.limit, *arguments), keywords, during)
+        request = dataclasses.replace(self.request, configuration=self.configuration)
+        return super().call((request, self.limit, *arguments), keywords, during)
 
 
 class Bench:

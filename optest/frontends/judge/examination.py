@@ -75,6 +75,8 @@ class Examination:
         self._note_how_it_ran(main)
         self._require_like_initialisation(main)
         (self._launch_at_real_sizes if self._emulated else self._run_at_real_sizes)(child)
+        if not self._is_wrong():
+            self._try_each_configuration(child)
         if self._is_wrong():
             return
         bench = self._probe_bench(main)
@@ -203,22 +205,51 @@ class Examination:
     def _try_each_real_size(self, child: Child) -> None:
         """A kernel may hold a whole axis in one block, which reduced sizes would let it do."""
         for size in sorted(self._reducer.changed_values(self.changes), reverse=True):
-            changes, work = self._reducer.reduced(ONE_SIZE_WORK, {size, *self._pinned})
-            if work > MAIN_WORK:
-                continue
+            reached = None
             with contextlib.suppress(CannotJudge):
-                with child.limited_to(MEDIUM):
-                    _, found = self._calls(changes, child, [False])
-                if not found or found[0]["verdict"] != "wrong" or _hangs(found):
-                    continue
+                reached = self._try_longest(size, child)
+            if self._is_wrong():
+                return
+            if reached != size:
+                self.notes.append(
+                    f"The size {size} was tried only up to {reached or 'its reduced value'}"
+                )
+
+    def _try_longest(self, size: int, child: Child) -> int | None:
+        """One call with this size as near to its real value as can be emulated. Returns that."""
+        real, _ = self._reducer.reduced(ONE_SIZE_WORK, {size, *self._pinned})
+        for length, changes in self._reducer.descending(size, real, self.changes, MAIN_WORK):
+            with child.limited_to(MEDIUM):
+                _, found = self._calls(changes, child, [False])
+            if _hangs(found):
+                continue
+            if found and found[0]["verdict"] == "wrong":
                 # The others may have become too small for it, which is no fault of this size.
                 control = self._reducer.with_values_from(changes, self.changes, size)
                 if control is None or self._calls(control, child, [False])[1]:
-                    self.reasons += as_fragile(found)
-                    continue
-                found[0]["message"] += f"\nThe size {size} was real, beside {_spelt_out(changes)}"
+                    found = as_fragile(found)
+                else:
+                    state = "real" if length == size else f"only reduced to {length}"
+                    found[0]["message"] += f"\nThe size {size} was {state}: {_spelt_out(changes)}"
                 self.reasons += found
-                return
+            return length
+        return None
+
+    def _try_each_configuration(self, child: Child) -> None:
+        """A GPU takes whichever configuration of an autotuned kernel is quickest that day."""
+        count = child.ask(Request(self.changes, "configurations"))
+        try:
+            for child.configuration in range(1, count):
+                _, found = self._calls(self.changes, child, [False])
+                which = f"autotuning configuration {child.configuration + 1} of {count}"
+                if _hangs(found):
+                    raise CannotJudge("time", f"{which} hangs, or is too slow to emulate")
+                if found:
+                    found[0]["message"] += f"\nThis was with {which}"
+                    self.reasons += found
+                    return
+        finally:
+            child.configuration = 0
 
     def _run_at_real_sizes(self, child: Child) -> None:
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -287,6 +318,7 @@ class Examination:
         limit = SHORT._replace(refuses_more=True) if "shapes" in probes else LONG
         with bench.child.limited_to(limit):
             verdict = bench.run(bench.case(backward=backward), probes)
+        self.notes += verdict.notes
         refused = list(verdict.probes(Status.REFUSED))
         for fault in verdict.faults:
             if isinstance(fault.failure, KernelRaised) and KINDS.get(fault.probe or "") == "layout":

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias, TypedDict
 Grade: TypeAlias = Literal["right", "fragile", "wrong", "unjudged"]
 # The first that any reason has is the verdict: a fault stands even if another check could not run.
 PRECEDENCE: tuple[Grade, ...] = ("wrong", "unjudged", "fragile", "right")
+_MOST_GIBIBYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Options:
         for name in "timeout", "budget", "memory":
             if not 0 < (value := getattr(self, name)) < math.inf:
                 raise ValueError(f"{name} must be positive and finite, not {value!r}")
+        if self.memory > _MOST_GIBIBYTES:
+            raise ValueError(f"memory is in GiB, up to {_MOST_GIBIBYTES}, not {self.memory!r}")
 
     def arguments(self) -> list[str]:
         """The command's options that ask for these."""

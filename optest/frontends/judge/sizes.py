@@ -7,7 +7,7 @@ cost, and whether the sizes are valid. Names only guide the order in which sizes
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -147,12 +147,31 @@ class Reducer:
 
     def with_values_from(self, changes: Changes, other: Changes, value: int) -> Changes | None:
         """`changes`, but the sizes of this real value as in `other`. None if that is not valid."""
+        theirs = {size: n for size, n in self._sizes_in(other).items() if size.value == value}
+        sizes = self._sizes_in(changes) | theirs
+        return self._changes(sizes) if self._work(sizes) else None
+
+    def descending(
+        self, value: int, changes: Changes, lowest: Changes, budget: int
+    ) -> Iterator[tuple[int, Changes]]:
+        """`changes` with the sizes of this real value halved again and again, while they are above
+        those in `lowest`. Only valid calls within the budget are given, each with that size."""
+        sizes, length = self._sizes_in(changes), value
+        lengths = {size: n for size, n in self._sizes_in(lowest).items() if size.value == value}
+        while length > min(lengths.values(), default=value):
+            sizes |= dict.fromkeys(lengths, length)
+            if (work := self._work(sizes)) is not None and work <= budget:
+                yield length, self._changes(sizes)
+            if (half := _halved(length, _STAGES[0].unit)) == length:
+                return
+            length = half
+
+    def _sizes_in(self, changes: Changes) -> dict[_Size, int]:
         sizes = {}
         for size in self._sizes:
             name, index = self._places[size][0]
-            source = other if size.value == value else changes
-            sizes[size] = _numbers(source[name][1])[index] if name in source else size.value
-        return self._changes(sizes) if self._work(sizes) else None
+            sizes[size] = _numbers(changes[name][1])[index] if name in changes else size.value
+        return sizes
 
     def _step(
         self, sizes: dict[_Size, int], work: int, stage: _Stage

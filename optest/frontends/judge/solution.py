@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 from optest.emulator.host.block import emulated_cuda
 from optest.emulator.host.torch_device import is_on_host
+from optest.emulator.host.tuning import Tuning
 from optest.files import write_atomically
 from optest.frontends.signature import STATE_KEYWORD
 from optest.running.autograd import Autograd
@@ -24,6 +25,7 @@ from optest.running.crossing import Crossing
 from optest.running.modules import KernelModule
 from optest.running.torch_arrays import TorchDevice
 from optest_kernels.core.cuda_program import cache_entry
+from optest_kernels.core.errors import UnsupportedError
 
 from . import blame
 from .dry_run import dry_run
@@ -46,12 +48,13 @@ class Request:
     """What goes with each call. It is complete, since a child that crashed is replaced."""
 
     changes: Changes
-    wants: Literal["answer", "inventory", "draws", "dry run"] = "answer"
+    wants: Literal["answer", "inventory", "draws", "dry run", "configurations"] = "answer"
     template: Template | None = None
     pairs: Mapping[str, Pair] = field(default_factory=dict)  # by the problem's parameter
     wrt: tuple[int, ...] | None = None  # asks for gradients
     packing: Packing = field(default_factory=dict)
     launches: bool = True  # False skips every launch, to show whether any of them matters
+    configuration: int = 0  # which of an autotuned kernel's runs in the emulator
 
 
 class Solution:
@@ -59,6 +62,7 @@ class Solution:
         self._problem, self._solution = problem, solution
         self._options, self._emulated = options, emulated
         self._context: contextlib.ExitStack | None = None
+        self._tuning = Tuning()
         self._models: dict[str, tuple[Any, Inventory]] = {}  # by the changes
         self._functions: dict[str, Callable[..., Any]] = {}  # by the request
         self._watch = Watch(emulated=emulated, build_seconds=options.timeout * 0.75)
@@ -69,9 +73,13 @@ class Solution:
     def __call__(self, request: Request, limit: StepLimit, /, *arrays: Any, **scalars: Any) -> Any:
         watch = self._watch
         watch.launches, watch.limit, watch.errors = request.launches, limit, []
+        if self._context is None:
+            try:
+                self._context = self._prepare_process()
+            except Exception as error:  # such as a full disk, which is not the solution's fault
+                raise UnsupportedError(f"the judge could not set up: {error!r:.300}") from None
+        self._tuning.turn = request.configuration
         try:
-            if self._context is None:
-                self._prepare_process()
             with torch.no_grad():
                 result = self._serve(request, arrays, scalars)
         except BaseException as error:
@@ -85,6 +93,8 @@ class Solution:
             outcome = dry_run(functools.partial(self._call_on_its_own_inputs, request.changes))
             self._watch.errors.clear()
             return outcome
+        if request.wants == "configurations":
+            return self._tuning.most
         if request.wants == "draws":
             return draws_of_parameters(*self._loaded(request.changes))
         if (key := repr(request.changes)) not in self._models:
@@ -122,8 +132,8 @@ class Solution:
             raise blame.fault("build", "it defines no ModelNew")
         return problem, module.ModelNew
 
-    def _prepare_process(self) -> None:
-        self._context = contextlib.ExitStack()  # never closed: the process ends with the check
+    def _prepare_process(self) -> contextlib.ExitStack:
+        context = contextlib.ExitStack()  # never closed: the process ends with the check
         # A folder of its own, since solutions that are judged at once may use one extension name.
         folder = cache_entry("judge", [self._solution.text])
         folder.mkdir(parents=True, exist_ok=True)
@@ -139,8 +149,9 @@ class Solution:
         torch.set_num_threads(1)
         torch.backends.cudnn.allow_tf32 = False  # or the part left to torch would be imprecise
         if self._emulated:
-            self._context.enter_context(emulated_cuda())
+            self._tuning = context.enter_context(emulated_cuda())
         self._watch.install()
+        return context
 
 
 def _forward(

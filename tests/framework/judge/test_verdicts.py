@@ -97,6 +97,22 @@ def test_assuming_a_short_history(judge, solution):
     assert "The size 4096 was real" in found["message"]
 
 
+def test_a_size_too_long_to_emulate_is_tried_as_long_as_can_be(judge):
+    problem = PROBLEM.replace(" * self.weight * 1e-6", "").replace("ones(width)", "ones(1)")
+    problem = problem.replace("size = 3", "size = 2**9").replace("width = 8", "width = 2**24")
+    text = in_torch("y = x.relu(); y[:, {}:] = 0; return y")
+    (found,) = judge(text.format(100_000), problem, allow_framework=True)["reasons"]
+    assert found["verdict"] == "wrong"
+    assert f"The size {2**24} was only reduced to {2**18}" in found["message"]
+
+
+def test_a_failure_to_set_up_is_not_the_solutions(judge, monkeypatch):
+    monkeypatch.setattr("optest.frontends.judge.solution._limit_memory", lambda _: 1 / 0)
+    assert summary(judge("class ModelNew(Model): pass")) == ("unjudged", "unsupported")
+    with pytest.raises(ValueError, match="memory is in GiB"):
+        judge("class ModelNew(Model): pass", memory=16e9)
+
+
 @pytest.mark.parametrize(
     ("fault", "words"), [("ROWS_IN_Y", "CUDA allows"), ("HAS_A_LIMIT", "too many elements")]
 )
@@ -253,6 +269,32 @@ def test_dropout_is_off_and_a_triangle_stays_one(judge):
     judgement = judge(text, problem, allow_framework=True, grad=False)
     assert summary(judgement) == ("right",)
     assert "Dropout was turned off on both sides" in judgement["notes"]
+
+
+AUTOTUNED = """
+import triton
+import triton.language as tl
+
+@triton.autotune([triton.Config({"BLOCK": 32}), triton.Config({"BLOCK": 16})], key=[])
+@triton.jit
+def scale(x, w, y, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    relu = tl.maximum(tl.load(x + i, i < 24), 0)
+    tl.store(y + i, relu * tl.load(w + i % 8) * 1e-6, i < 24)
+
+class ModelNew(Model):
+    def forward(self, x):
+        with torch.cuda.stream(torch.cuda.Stream(device=x.device)):
+            scale[(1,)](x, self.weight, y := torch.zeros_like(x))
+        return y
+"""
+
+
+def test_every_autotuning_configuration_is_judged(judge):
+    pytest.importorskip("triton")
+    (found,) = judge(AUTOTUNED)["reasons"]
+    assert (found["verdict"], found["kind"]) == ("wrong", "values")
+    assert "autotuning configuration 2 of 2" in found["message"]
 
 
 def test_triton(judge):
