@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,22 @@ def _shipped_kernels():
 def pytester(_shipped_kernels, pytester, monkeypatch):
     monkeypatch.setenv("HOME", str(HOME))  # pytester hides it, and with it every cache
     return pytester
+
+
+@pytest.fixture(scope="module")
+def untraced():
+    """Suspends coverage, which makes a test about 1.4 times slower, here and in new processes.
+
+    It is for long modules that run many cases through code which shorter tests reach too.
+    """
+    measurement = "coverage" in sys.modules and sys.modules["coverage"].Coverage.current()
+    with pytest.MonkeyPatch.context() as patch:
+        if measurement:
+            patch.delenv("COVERAGE_PROCESS_CONFIG", raising=False)
+            measurement.stop()
+        yield
+        if measurement:
+            measurement.start()
 
 
 @pytest.fixture

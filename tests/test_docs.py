@@ -8,6 +8,8 @@ import pytest
 import optest
 from optest.model.result import Result
 
+pytestmark = pytest.mark.usefixtures("untraced")
+
 ROOT = Path(__file__).parents[1]
 PAGES = {
     str(page.relative_to(ROOT)): page

@@ -27,7 +27,7 @@ class Program:
     def build(self): raise Error("clBuildProgram failed\\n\\nerror: unknown target CPU 'generic'")
 """
 
-pytestmark = pytest.mark.usefixtures("importable")
+pytestmark = pytest.mark.usefixtures("importable", "untraced")
 
 
 def python(*arguments):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.usefixtures("importable")
+pytestmark = pytest.mark.usefixtures("importable", "untraced")
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and mprotect")
 
 HEADER = "import numpy as np\nimport optest_kernels as ok\n"

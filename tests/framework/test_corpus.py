@@ -5,6 +5,8 @@ import pytest
 from benchmarks.checker.corpus import KINDS, PAIRS
 from benchmarks.checker.judges import by_optest
 
+pytestmark = pytest.mark.usefixtures("untraced")
+
 # Faults that escape, and why. Each is expected to, so one that is caught fails until it is removed.
 REASONS = {
     "a kernel may flush subnormals that lie beside ordinary values": [

@@ -10,6 +10,8 @@ from optest_kernels.core import dispatch, registry
 from optest_kernels.core.call import prepare
 from optest_kernels.core.cases import Case
 
+pytestmark = pytest.mark.usefixtures("untraced")
+
 # The attributes that choose a layout, or between two computations.
 MODES = ("data_format", "data_layout", "output_layout", "pooling_type", "is_test", "soft_label")
 
