@@ -107,6 +107,9 @@ def _may_repeat(resizer: Resizer, dimension: Dimension) -> bool:
     case = resizer.case
     if case.quantized_outputs or any(each.scheme for each in case.arguments):
         return False
+    for (name, _), extent in resizer.followers.items():
+        if name in case.search.sizes and dimension.intersection(extent):
+            return False  # the copies would take that keyword out of its list
     for at, axis in dimension:
         argument, meaning = case.arguments[at], resizer.positions.get(at)
         if meaning and (meaning.kind is not Kind.INDICES or meaning.is_unique(argument)):

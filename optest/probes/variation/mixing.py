@@ -249,9 +249,8 @@ class Mixer:
         case = varied(replace(case, arguments=tuple(arguments)))
         situation, simpler = ", ".join(words) or "the given call", partial(self._simpler, mix)
         name = "shapes" if self._search and not mix.scalars else "scalars"
-        is_declared = case.search.declares_shapes and not (
-            mix.scalars or mix.indices or mix.layouts
-        )
+        is_plain = not (mix.scalars or mix.indices or mix.layouts or 0 in mix.sizes.values())
+        is_declared = case.search.declares_shapes and is_plain
         return Variation(case, situation, is_declared, answer, mix.probes, name, simpler=simpler)
 
     def _simpler(self, mix: Mix) -> Iterator[Variation]:

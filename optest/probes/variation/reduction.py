@@ -67,7 +67,8 @@ def _halved(case: Case, fixed: Collection[int]) -> list[Shape]:
         if name and name in case.search.sizes
     }
     integers = ((name, n) for (name, index), n in integers_in(case).items() if index is None)
-    allowed |= {n: case.search.sizes[name] for name, n in integers if name in case.search.sizes}
+    listed = {n: case.search.sizes[name] for name, n in integers if name in case.search.sizes}
+    allowed = listed | allowed
     blocked = shortest_blocked_axes(case)
     for floor, last_floor in (_BLOCK, _BLOCK), (2, _BLOCK), (2, _SHORTEST_LAST):
         while elements(shapes()) > _TARGET_ELEMENTS:

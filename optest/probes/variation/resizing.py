@@ -143,6 +143,10 @@ class Resizer:
         """The call at these shapes, and the reference's answer. None if it is not valid."""
         if any(len({size_of_extent(shapes, x) for x in group}) > 1 for group in self.equal):
             return None
+        listed = self.case.search.sizes
+        integers = integers_in(self.sized(shapes)).items() if listed else ()
+        if any(name in listed and n not in listed[name] for (name, _), n in integers):
+            return None
         arrays: list[Any] = [self._array(at, shapes, rng, same_sign) for at in range(len(shapes))]
         if any(x is None for x in arrays) or (scales := fitted_scales(self.case, shapes)) is None:
             return None

@@ -226,12 +226,11 @@ class ShapeSearch:
         if total <= _HUGE[-1]:
             self._batches[dimension] = self._paces[dimension].kernel_seconds_per_element()
             gradient = self._case.gradient
-            has_weights = gradient and set(gradient.wrt) - {at for at, _ in dimension}
-            if has_weights or None in copies.axes:
-                return False  # a weight's gradient, or a total over the batch, has no copies
+            if gradient and set(gradient.wrt) - {at for at, _ in dimension}:
+                return False  # a weight's gradient sums over the batch, so it has no copies
             self._effort.spent += self._copied * total
             yield copies.variation(count)
-        return True
+        return None not in copies.axes  # nor has a total over the batch
 
     def _copies(self, shapes: Sequence[Shape], dimension: Dimension) -> Copies | None:
         if self._geometry.name(dimension) in self._case.search.sizes:

@@ -24,6 +24,29 @@ def test_a_total_beside_a_result_by_row_is_judged_on_a_long_batch():
     assert "(65601, 2)" in text
 
 
+def test_a_slow_reference_with_a_total_still_gets_the_copies(monkeypatch):
+    clock = [0.0]
+
+    def reference(x):
+        clock[0] += len(x) * 2e-6
+        return twice(x), x.sum(0)
+
+    def kernel(x):
+        return twice(x[np.arange(len(x)) % 2**16]), x.sum(0, dtype=float).astype(x.dtype)
+
+    monkeypatch.setattr(shapes.time, "process_time", lambda: clock[0])
+    assert "(65601, 2)" in failure_of(optest.check, kernel, reference, X, shapes="b n")
+
+
+def test_the_sizes_of_a_keyword_hold_for_a_named_axis_that_it_follows():
+    def kernel(x, n):
+        assert n <= 60_000
+        return twice(x)
+
+    keywords = {"kwargs": {"n": 4}, "shapes": "b d", "sizes": {"n": range(1, 60_001)}}
+    assert optest.check(kernel, lambda x, n: twice(x), X, **keywords).refused == ()
+
+
 @pytest.mark.parametrize(
     "is_refused",
     [
