@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 from collections.abc import Collection, Iterable
 from functools import cached_property, partial
 from typing import Any
@@ -72,11 +73,13 @@ class Examination:
         main = self._main_bench(child)
         if main is None:
             return
+        # Asked at once, since a child that dies in a dry run forgets them.
+        configurations = child.ask(Request(self.changes, "configurations"))
         self._note_how_it_ran(main)
         self._require_like_initialisation(main)
         (self._launch_at_real_sizes if self._emulated else self._run_at_real_sizes)(child)
         if not self._is_wrong():
-            self._try_each_configuration(child)
+            self._try_other_configurations(configurations, child)
         if self._is_wrong():
             return
         bench = self._probe_bench(main)
@@ -123,11 +126,12 @@ class Examination:
         return None if found else bench
 
     def _allowing_for_the_real_sizes(
-        self, bench: Bench | None, found: list[Reason], child: Child
+        self, bench: Bench | None, found: list[Reason], child: Child, needed: Collection[int] = ()
     ) -> tuple[Bench | None, list[Reason]]:
-        """A solution may be written for the real sizes, so any that it spells out are kept."""
+        """A solution may be written for the real sizes, so any that it spells out are kept, as
+        are the `needed` ones."""
         real = self._real_dry_run(child) if found[0]["kind"] == "raised" else DryRun()
-        spelt = integers_in(self._solution, self.changes)
+        spelt = {*integers_in(self._solution, self.changes), *needed}
         if not real.refusal and (pinned := spelt & self._reducer.changed_values(self.changes)):
             changes, work = self._reducer.reduced(MAIN_WORK, pinned)
             bench, again = self._calls(changes, child) if work <= MOST_WORK else (None, [])
@@ -235,21 +239,31 @@ class Examination:
             return length
         return None
 
-    def _try_each_configuration(self, child: Child) -> None:
+    def _try_other_configurations(self, configurations: list[str], child: Child) -> None:
         """A GPU takes whichever configuration of an autotuned kernel is quickest that day."""
-        count = child.ask(Request(self.changes, "configurations"))
-        try:
-            for child.configuration in range(1, count):
-                _, found = self._calls(self.changes, child, [False])
-                which = f"autotuning configuration {child.configuration + 1} of {count}"
-                if _hangs(found):
-                    raise CannotJudge("time", f"{which} hangs, or is too slow to emulate")
-                if found:
-                    found[0]["message"] += f"\nThis was with {which}"
-                    self.reasons += found
-                    return
-        finally:
-            child.configuration = 0
+        changes, pinned = self.changes, self._pinned
+        for child.configuration in range(1, len(configurations)):
+            text = configurations[child.configuration]
+            try:
+                found = self._faults_with(text, child)
+            except CannotJudge as limit:
+                found = [reason("unjudged", *limit.args)]
+            if found:
+                found[0]["message"] += f"\nThis was with the autotuning configuration {text}"
+                self.reasons += found
+                break
+        child.configuration, self.changes, self._pinned = 0, changes, pinned
+
+    def _faults_with(self, configuration: str, child: Child) -> list[Reason]:
+        bench, found = self._calls(self.changes, child, [False])
+        if _hangs(found):
+            raise CannotJudge("time", "it hangs, or is too slow to emulate")
+        if found and found[0]["kind"] != "build":
+            # Its blocks may divide the real sizes, and be larger than the reduced ones.
+            blocks = {int(n) for n in re.findall(r": ([1-9]\d*)", configuration)}
+            needed = self._reducer.no_longer_multiples(self.changes, blocks)
+            _, found = self._allowing_for_the_real_sizes(bench, found, child, needed)
+        return found
 
     def _run_at_real_sizes(self, child: Child) -> None:
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

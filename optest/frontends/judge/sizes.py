@@ -145,6 +145,11 @@ class Reducer:
         pairs = (zip(*map(_numbers, change), strict=True) for change in changes.values())
         return {old for each in pairs for old, new in each if old != new and type(old) is int}
 
+    def no_longer_multiples(self, changes: Changes, factors: Collection[int]) -> set[int]:
+        """The real values of the sizes that lose one of these factors through the changes."""
+        sizes = self._sizes_in(changes).items()
+        return {x.value for x, new in sizes for n in factors if x.value % n == 0 != new % n}
+
     def with_values_from(self, changes: Changes, other: Changes, value: int) -> Changes | None:
         """`changes`, but the sizes of this real value as in `other`. None if that is not valid."""
         theirs = {size: n for size, n in self._sizes_in(other).items() if size.value == value}

@@ -94,7 +94,7 @@ class Solution:
             self._watch.errors.clear()
             return outcome
         if request.wants == "configurations":
-            return self._tuning.most
+            return ["; ".join(sorted(each)) for each in self._tuning.known.values()]
         if request.wants == "draws":
             return draws_of_parameters(*self._loaded(request.changes))
         if (key := repr(request.changes)) not in self._models:

@@ -294,7 +294,30 @@ def test_every_autotuning_configuration_is_judged(judge):
     pytest.importorskip("triton")
     (found,) = judge(AUTOTUNED)["reasons"]
     assert (found["verdict"], found["kind"]) == ("wrong", "values")
-    assert "autotuning configuration 2 of 2" in found["message"]
+    assert "autotuning configuration BLOCK: 16" in found["message"]
+
+
+def test_a_configuration_that_needs_the_real_size_is_only_fragile(judge):
+    pytest.importorskip("triton")
+    text = """
+import triton
+import triton.language as tl
+
+@triton.autotune([triton.Config({"BLOCK": 8}), triton.Config({"BLOCK": 2**11})], key=[])
+@triton.jit
+def double(x, y, n, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * n + tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + i, 2 * tl.load(x + i))
+
+class ModelNew(Model):
+    def forward(self, x):
+        n, y = x.shape[1], torch.zeros_like(x)
+        double[lambda meta: (len(x), n // meta["BLOCK"])](x.contiguous(), y, n)
+        return y
+"""
+    problem = PROBLEM.replace("torch.relu(x) * self.weight * 1e-6", "2 * x")
+    problem = problem.replace("size = 3", "size = 2**12").replace("width = 8", "width = 2**13")
+    assert judge(text, problem.replace("ones(width)", "ones(1)"))["verdict"] == "fragile"
 
 
 def test_triton(judge):
