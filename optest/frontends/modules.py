@@ -49,10 +49,15 @@ def as_functions(kernel: Function, reference: Function) -> Functions:
     if _is_module(forward):
         tensors = dict(forward.named_parameters()) | dict(forward.named_buffers())
         unsaved = pairs.keys() - forward.state_dict().keys()
-        # One that no checkpoint holds is a constant, so two that differ are each module's own.
-        pairs = {
-            k: v for k, v in pairs.items() if k not in unsaved or _equal(tensors[k], reference, v)
-        }
+        buffers = pairs.keys() & dict(forward.named_buffers())
+        unequal = sorted(k for k in buffers if not _equal(tensors[k], reference, pairs[k]))
+        # A constant is part of the algorithm, so to share a wrong one would hide the fault.
+        own = [k for k in unequal if k in unsaved or _is_table(tensors[k])]
+        pairs = {k: v for k, v in pairs.items() if k not in own}
+        if own:
+            notes.append(f"The constant buffers {own} differ, so each module kept its own")
+        if shared := [k for k in unequal if k not in own]:
+            notes.append(f"The buffers {shared} differ, and both modules got the kernel's")
         state = {_PREFIX + name: tensors[name] for name in pairs}
         if modules.is_substitutable(forward):
             forward = modules.KernelModule(forward, STATE_KEYWORD, {_PREFIX + x: x for x in pairs})
@@ -103,6 +108,14 @@ def with_roles(
         else:
             state[name] = tensor if is_parameter else InOut(tensor)
     return state
+
+
+def _is_table(buffer: Any) -> bool:
+    """Whether it is a mask, or integers other than a counter."""
+    if not buffer.is_floating_point():
+        return bool(buffer.dim())
+    values = buffer.detach().double().cpu().numpy()
+    return guesses.is_mask(values) and values.min() != values.max()
 
 
 def _equal(tensor: Any, module: Any, name: str) -> bool:

@@ -149,6 +149,32 @@ def test_a_mask_in_a_buffer_is_not_probed():
     optest.check(Masked(True), Masked(False), X)
 
 
+class Table(nn.Module):
+    def __init__(self, table, use):
+        super().__init__()
+        self.use = use
+        self.register_buffer("table", table)
+
+    def forward(self, x):
+        return self.use(x, self.table)
+
+
+@pytest.mark.parametrize(
+    ("table", "use"),
+    [(torch.ones(6, 8).tril, torch.mul), (torch.arange(8).roll, lambda x, order: x[:, order])],
+    ids=["mask", "permutation"],
+)
+def test_a_wrong_constant_is_not_given_to_the_reference(table, use):
+    assert optest.check(Table(table(0), use), Table(table(0), use), X).notes == ()
+    text = failure_of(optest.check, Table(table(1), use), Table(table(0), use), X)
+    assert "['table'] differ, so each module kept its own" in text
+
+
+def test_statistics_that_differ_are_shared_and_named():
+    modules = (Table(x, torch.mul) for x in (X[0], torch.ones(8)))
+    assert "['table'] differ, and both modules got" in str(optest.check(*modules, X))
+
+
 def test_the_batch_varies_around_a_modules_own_sizes():
     def first_axis_as_rows(x, w, b):
         return (x.flatten(1)[:, :8] * w + b).reshape(-1, *[1] * (x.ndim - 2), 8).expand(x.shape)
