@@ -24,6 +24,9 @@ class JaxDevice(Library):
         self.name = "cuda" if device.platform == "gpu" else device.platform
         self.device = device
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _in_fresh_process, (self.device.platform, self.device.id, jax.config.jax_enable_x64)
+
     def owns(self, array: object) -> bool:
         return isinstance(array, jax.Array)
 
@@ -47,6 +50,11 @@ class JaxDevice(Library):
         outputs, transpose = jax.vjp(function, *primals)
         weights = tuple(seed.astype(y.dtype) for y, seed in zip(outputs, seeds, strict=True))
         return tuple(transpose(weights))
+
+
+def _in_fresh_process(platform: str, number: int, enable_x64: bool) -> JaxDevice:
+    jax.config.update("jax_enable_x64", enable_x64)
+    return JaxDevice(next(each for each in jax.devices(platform) if each.id == number))
 
 
 def of(array: Array) -> JaxDevice:

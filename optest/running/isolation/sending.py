@@ -15,13 +15,18 @@ from optest.running.library import Library
 from optest_kernels.core import registry
 from optest_kernels.core.place import Place
 
+from .globals_read import settings_read_by
+
 
 def sent(value: Any) -> bytes:
     """Lambdas and closures go by value, and a module's own functions by name."""
     import cloudpickle  # only this path needs it
 
+    met: list[Any] = []
+
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
+            met.append(value)
             return _reduced(value) or super().reducer_override(value)
 
     stream = io.BytesIO()
@@ -31,13 +36,17 @@ def sent(value: Any) -> bytes:
         for name, module in list(sys.modules.items())
         if hasattr(module, "__dict__")
     }
-    return pickle.dumps((files, stream.getvalue()))
+    return pickle.dumps((files, stream.getvalue(), settings_read_by(met)))
 
 
 def received(content: bytes) -> Any:
-    files, pickled = pickle.loads(content)
+    files, pickled, settings = pickle.loads(content)
     sys.meta_path.append(_FileFinder(files))
-    return pickle.loads(pickled)
+    value = pickle.loads(pickled)
+    for (module, name), setting in settings.items():
+        if module in sys.modules:  # else its functions came by value, with their globals
+            setattr(sys.modules[module], name, setting)
+    return value
 
 
 class _FileFinder:

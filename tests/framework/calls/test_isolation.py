@@ -2,6 +2,7 @@
 
 import ctypes
 import ctypes.util
+import importlib
 import os
 import shlex
 import subprocess
@@ -184,6 +185,37 @@ def test_a_fresh_process_takes_a_registered_kernel(fresh):
     optest.register_kernel("twice", dtypes=["float32"])(lambda x: 2 * x if x.size else os.abort())
     text = failure_of(optest.check_op, "twice", "cpu_plain_float32", {"X": X}, isolate=True)
     assert "SIGABRT (Aborted) (probe 'shapes'" in text
+
+
+SWITCHED = """
+FAST, LOADED, gain = False, False, []
+
+def helper(x):
+    global LOADED
+    if not LOADED:
+        LOADED = not gain.append(2)
+    return (gain[0] + FAST) * x
+
+def kernel(x):
+    return helper(x)
+"""
+
+
+def test_a_fresh_process_gets_a_modules_settings_but_not_its_state(fresh, tmp_path, monkeypatch):
+    (tmp_path / "switched.py").write_text(SWITCHED)
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("switched")
+    module.kernel(X)
+    module.FAST = True
+    text = failure_of(optest.check, lambda x: module.kernel(x), twice, X, isolate=True)
+    assert "1.5 times the expected value" in text
+
+
+def test_a_jax_kernel_is_isolated_in_float64():
+    jax = pytest.importorskip("jax")
+    with jax.enable_x64(True):
+        x = jax.numpy.asarray(X.astype(float) / 3)
+        assert optest.check(lambda x: x + x, twice, x, isolate=True, budget=0.5).compared
 
 
 def test_a_kernel_that_can_be_neither_forked_nor_sent_is_an_error():
