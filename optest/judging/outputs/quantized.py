@@ -17,9 +17,9 @@ from optest.judging.oracle import Arrays, Oracle
 from optest.model.arguments import decoded_inputs
 from optest.model.case import Case
 from optest.model.quantized import BYTE, Scheme
-from optest.model.rounding import NDArray, format_of, value_range
+from optest.model.rounding import NDArray, format_of, ulp, value_range, widen
 from optest.model.verdict import CheckFailure
-from optest_kernels.core.dtypes import FLOAT4, FLOAT32, FLOATS, DType
+from optest_kernels.core.dtypes import BFLOAT16, FLOAT4, FLOAT16, FLOAT32, FLOATS, DType
 
 from .judging import Answer
 
@@ -102,6 +102,12 @@ class Reader:
                 scales, zero_points = scheme.affine(others, shape)
             vanishes = scheme.spread(_vanishes(others[0]), shape) | (scales == 0)
             is_free = (vanishes & np.isfinite(results[k])) | ~np.isfinite(scales)
+            if others[0].dtype == FLOAT16 and case.contract.subnormals != "flush":
+                # Its subnormals are everyday scales: coarse, but not too small to divide by.
+                is_coarse = vanishes & (scales != 0)
+                exact = _as_codes([answer.outputs[k]], {0: (scheme, scales, zero_points)})[0]
+                is_free &= ~is_coarse | _fit_a_nearby_scale(results[k], exact, scales, zero_points)
+                vanishes &= ~is_coarse
             ignored[k] = is_free | ignored[k]
             maps[k] = scheme, np.where(vanishes, np.inf, scales), zero_points
 
@@ -124,6 +130,17 @@ def _vanishes(scales: NDArray) -> NDArray:
     """Where a scale is too small to divide by, so that any finite code will do."""
     least = format_of(scales.dtype).smallest_normal if scales.dtype in FLOATS else 0.0
     return np.asarray(np.abs(scales.astype(np.float64)) < least)
+
+
+def _fit_a_nearby_scale(
+    codes: NDArray, exact: NDArray, scales: NDArray, zero_points: NDArray
+) -> NDArray:
+    """Where a code is right for some scale within a step of the subnormal float16 one, which the
+    kernel may have divided by before rounding it. `exact` are the unrounded codes for that one."""
+    step, values = format_of(FLOAT16).smallest, widen(codes)
+    relative = step / (np.abs(scales) - step / 2) + 2 * format_of(BFLOAT16).roundoff
+    rounding = ulp(np.maximum(np.abs(values), np.abs(exact)), codes.dtype) / 2
+    return np.asarray(np.abs(values - exact) <= relative * np.abs(exact - zero_points) + rounding)
 
 
 def _as_codes(

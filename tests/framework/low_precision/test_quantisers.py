@@ -141,3 +141,23 @@ def test_misuse():
         optest.check(by_row, by_row_reference, by_row_reference(X))
     with pytest.raises(TypeError, match="a quantiser has no gradient"):
         optest.check_grad(by_row, by_row_reference, X)
+
+
+@pytest.mark.parametrize("divides_by", [np.float16, np.float32], ids=["stored", "unrounded"])
+def test_a_subnormal_float16_scale_frees_no_code(divides_by):
+    def check(sign):
+        def kernel(x):
+            scales = np.abs(x).max(-1, keepdims=True) / 127
+            divisors = scales.astype(divides_by).astype(np.float32)
+            codes = np.rint(np.where(divisors == 0, 0, x / divisors)).clip(-127, 127)
+            codes *= np.where(scales < 2**-14, sign, 1)
+            return codes.astype(np.int8), scales.astype(np.float16)
+
+        def reference(x):
+            return Quantized.of(x, np.abs(x).max(-1, keepdims=True) / 127, "int8")
+
+        weights = X.astype(np.float32) / 512
+        optest.check(kernel, reference, weights, nan="unspecified", out_dtype=("int8", "float16"))
+
+    check(1)
+    assert "(codes): " in failure_of(check, -1)
