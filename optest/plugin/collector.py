@@ -197,7 +197,14 @@ class Collector:
     def _unmet(self, name: str) -> str | None:
         """Why --optest-require=NAME is not met."""
         items = self.items.values()
-        if any(name in (check.place, check.library) for item in items for check in item.checks):
+        # A failure that was expected, or caught, may be the reference's, before any kernel ran.
+        checks = (
+            check
+            for item in items
+            for check in item.checks
+            if (check.passed and check.compared) or item.outcome == "failed"
+        )
+        if any(name in (check.place, check.library) for check in checks):
             return None
         from optest_kernels.core import registry
         from optest_kernels.core.errors import unknown_name

@@ -43,6 +43,20 @@ def test_a_passing_test_that_checks_nothing_meets_no_requirement(run):
     result.stdout.re_match_lines([r"toy +cpu +plain +no check +no check"])
 
 
+@pytest.mark.parametrize(
+    "test",
+    [
+        "def test_it(): optest.check(abs, abs, numpy.zeros(0))",
+        "@pytest.mark.xfail\ndef test_it(): optest.check(abs, lambda x: 1 / 0, numpy.ones(3))",
+    ],
+    ids=["no value", "a broken reference"],
+)
+def test_a_check_that_compared_nothing_meets_no_requirement(run, test):
+    result = run(f"import numpy, pytest\n{test}", "--optest-require=cpu")
+    assert result.ret == 1
+    assert "no check ran on cpu" in result.text
+
+
 def test_the_report_holds_outcome_reason_share_and_loosened_contract(run, pytester):
     loose = {"slack": 2, "reason": "table lookup"}
     optest.register_kernel("toy", library="loose", dtypes=["float32"], **loose)(toy.forward)
