@@ -60,10 +60,12 @@ def configured(case: Case, **settings: Unpack[Settings]) -> Case:
 
 def saved_settings(case: Case) -> dict[str, Any]:
     """What a saved case needs, beyond its call and its contract, to fail in the same way."""
+    # The declared sizes are not saved, and without them other shapes might be invalid.
+    vary = case.search.vary - {"shapes"} if case.search.declares_shapes else case.search.vary
     settings = {
         "depth": case.depth.value,
         "positive_grad_out": case.gradient and case.gradient.positive,
-        "vary": case.probed and sorted(case.search.vary),
+        "vary": case.probed and sorted(vary),
         "isolate": case.isolate,
         "timeout": case.timeout,
     }

@@ -17,6 +17,7 @@ from .crossing import Crossing
 
 # Module -> its array class. The adapter of each is the module NAME_arrays beside this one.
 _ARRAY_CLASSES = {"torch": "Tensor", "jax": "Array", "paddle": "Tensor"}
+REQUIRES_GRAD = "requires_grad"  # the last word of an address
 
 
 class Library(Place):
@@ -24,6 +25,7 @@ class Library(Place):
 
     mutable = True
     flavour = ""  # the library's dtype for this place's arrays, where the host has none like it
+    requires_grad = False  # as the user's input did
 
     def detached(self) -> "Library":
         """The same device, for arrays that need no gradient even if the user's input did."""
@@ -69,7 +71,8 @@ def address_of(place: Place) -> str:
     if not isinstance(place, Library):
         return place.name
     library = type(place).__module__.rpartition(".")[2].removesuffix("_arrays")
-    return f"{library} {place.name} {place.flavour}".rstrip()
+    words = library, place.name, place.flavour, REQUIRES_GRAD * place.requires_grad
+    return " ".join(filter(None, words))
 
 
 def sent_to(address: str, array: np.ndarray[Any, Any]) -> Array:

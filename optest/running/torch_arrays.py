@@ -9,7 +9,7 @@ import torch
 from optest_kernels.core.dtypes import BFLOAT16, E8M0, FLOAT8S, Array, Shape, carrier
 
 from .buffers import ALIGNMENT
-from .library import Library
+from .library import REQUIRES_GRAD, Library
 from .torch_references import reference_mode
 
 # torch does not know ml_dtypes, so these cross as bits. An older torch lacks some of them.
@@ -111,6 +111,6 @@ def of(tensor: Array) -> TorchDevice:
 
 
 def named(kind: str) -> TorchDevice:
-    name, _, flavour = kind.partition(" ")
+    name, _, flavour = kind.removesuffix(f" {REQUIRES_GRAD}").partition(" ")
     device = torch.device(name.removesuffix("_emulated"))
-    return TorchDevice(device, requires_grad=False, flavour=flavour)
+    return TorchDevice(device, requires_grad=kind.endswith(REQUIRES_GRAD), flavour=flavour)

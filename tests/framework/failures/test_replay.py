@@ -255,3 +255,34 @@ def test_a_case_of_version_1_is_replayed(module, name):
     assert cli.main(command) == 1
     module.BROKEN = False
     assert cli.main(command) == 0
+
+
+NARROW = """
+BROKEN = True
+
+def reference(x):
+    return 2 * x
+
+def in_training(x):
+    return (2 + (BROKEN and x.requires_grad)) * x
+
+def in_blocks(x):
+    y = (2 * x).astype(x.dtype)
+    y[:, x.shape[1] // 16 * 16 :] = 0
+    y[y != y] = 0 if BROKEN else float("nan")
+    return y
+"""
+
+
+@pytest.mark.parametrize("kernel", ["in_training", "in_blocks"])
+def test_a_replay_keeps_requires_grad_and_tries_no_undeclared_shape(kernel, module, tmp_path):
+    (path := tmp_path / "narrow.py").write_text(NARROW)
+    module, x, keywords = load_source(str(path)), X[:, :32].astype("float32"), {}
+    if kernel == "in_training":
+        x = pytest.importorskip("torch").tensor(x, requires_grad=True)
+    else:
+        keywords = {"shapes": "m k", "sizes": {"k": range(16, 257, 16)}}
+    text = failure_of(optest.check, getattr(module, kernel), module.reference, x, **keywords)
+    assert cli.main(command_in(text)) == 1
+    module.BROKEN = False
+    assert cli.main(command_in(text)) == 0
