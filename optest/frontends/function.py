@@ -103,18 +103,19 @@ def check_grad(
         vary=vary, shapes=shapes, sizes=sizes, isolate=isolate, timeout=timeout, budget=budget
     )
     wanted = call.differentiable(wrt)
-    case = configured(call.backward_case(wanted), **settings)
+    case = configured(call.backward_case(wanted, may_omit_nested=wrt is None), **settings)
     with contextlib.suppress(OnlyTopLevelGradients):
         return call.concluded(case)
     returned = [i for i in wanted if call.signature.is_top_level(i)]
-    result = call.concluded(configured(call.backward_case(returned), **settings))
     unchecked = tuple(case.input_name(i) for i in wanted if i not in returned)
+    result = call.concluded(configured(call.backward_case(returned), **settings), unchecked)
     return dataclasses.replace(result, unchecked=unchecked)
 
 
 class _Outputs(NamedTuple):
     tree: OutputTree
     schemes: dict[int, Scheme]  # of those that are quantised
+    is_none: bool  # the reference ran, and returned nothing
 
 
 class FunctionCall:
@@ -153,27 +154,32 @@ class FunctionCall:
         if takes_out and not signature.bridge.mutable:
             raise TypeError("JAX arrays are immutable, so a kernel of them cannot take `out`")
         flat = FlatForward(self._kernel, signature.template, outputs, position, signature.updated)
-        case = self._case(signature.bridge.forward(flat), None)
+        case = self._case(signature.bridge.forward(flat, signature.written(self._contract)), None)
         return dataclasses.replace(case, takes_out=takes_out)
 
-    def backward_case(self, wrt: Sequence[int]) -> Case:
+    def backward_case(self, wrt: Sequence[int], *, may_omit_nested: bool = False) -> Case:
         """`wrt` are positions among the arrays."""
         signature, outputs = self.signature, self._outputs.tree
+        if signature.updated and self._outputs.is_none:
+            raise TypeError(
+                "the reference returns nothing: return the updated array, to differentiate it"
+            )
         flat: Function
+        written = signature.written(self._contract)
         if isinstance(self._kernel, Autograd):
             differentiating_library(signature.originals)  # misuse, not a wrong kernel
             forward = FlatForward(self._kernel.function, signature.template, outputs)
-            written = [*signature.updated, *signature.clobbered(self._contract)]
             flat = Autograd(forward, wrt, written if signature.bridge.mutable else ())
         else:
             wanted = [(signature.owners[i], signature.paths[i]) for i in wrt]
-            flat = FlatBackward(self._kernel, signature.template, outputs, wanted)
+            flat = FlatBackward(self._kernel, signature.template, outputs, wanted, may_omit_nested)
         autograd = None
-        if signature.bridge.home and not isinstance(self._reference, NumpyReference):
+        takes_own_arrays = not (isinstance(self._reference, NumpyReference) or signature.quantized)
+        if signature.bridge.home and takes_own_arrays:
             reference = FlatReference(self._reference, signature.template, ())
             autograd = ReferenceGradients(signature.bridge, reference, tuple(wrt))
         gradient = Gradient(tuple(wrt), autograd=autograd)
-        return self._case(signature.bridge.backward(flat), gradient)
+        return self._case(signature.bridge.backward(flat, written), gradient)
 
     def differentiable(self, wrt: int | str | Sequence[int | str] | None) -> list[int]:
         signature, floating = self.signature, self.signature.differentiable()
@@ -193,9 +199,10 @@ class FunctionCall:
             raise ValueError(f"wrt={wrt!r} must name distinct floating inputs, out of {known}")
         return chosen
 
-    def concluded(self, case: Case) -> Result:
+    def concluded(self, case: Case, unchecked: Sequence[str] = ()) -> Result:
         functions = list(map(_unwrapped, self._given))
-        record = ledger.Record(self.signature.bridge.place)
+        loosened = tuple(f"no gradient for {name}" for name in unchecked)
+        record = ledger.Record(self.signature.bridge.place, loosened=loosened)
         return conclude(
             case,
             Origin(
@@ -208,7 +215,7 @@ class FunctionCall:
 
     def _case(self, kernel: Function, gradient: Gradient | None) -> Case:
         signature, backward = self.signature, gradient is not None
-        outputs, schemes = self._outputs
+        outputs, schemes, _ = self._outputs
         signature.require_clobberable(self._contract, backward=backward)
         if backward and schemes:
             raise TypeError("a quantiser has no gradient: its reference must return plain arrays")
@@ -235,18 +242,18 @@ class FunctionCall:
     @cached_property
     def _outputs(self) -> _Outputs:
         """One call of the reference shows how its outputs are nested, and which are quantised."""
-        tree, answer = OutputTree(), None
+        tree, answer, is_none = OutputTree(), None, False
 
         def observed(*inputs: Any, **keywords: Any) -> None:
-            nonlocal tree, answer
+            nonlocal tree, answer, is_none
             returned = self._reference(*inputs, **keywords)
-            tree, answer = OutputTree.of(in_parts(returned)), returned
+            tree, answer, is_none = OutputTree.of(in_parts(returned)), returned, returned is None
 
         scalars = {scalar.name: scalar.value for scalar in self.signature.scalars}
         # The engine reports a reference that raises.
         with contextlib.suppress(Exception), np.errstate(all="ignore"):
             self._on_host(observed, ())(*map(widen, self.signature.inputs), **scalars)
-        return _Outputs(tree, output_schemes(answer))
+        return _Outputs(tree, output_schemes(answer), is_none)
 
     def _saved(self, case: Case) -> SavedCase:
         inputs, kwargs = self.signature.call_of(case)

@@ -128,6 +128,10 @@ class Signature:
     def clobbered(self, contract: Contract) -> set[int]:
         return {i for owner in contract.clobbers for i in self.arrays_of(owner)}
 
+    def written(self, contract: Contract) -> list[int]:
+        """The arrays that the kernel may write to."""
+        return sorted({*self.updated, *self.clobbered(contract)})
+
     def require_clobberable(self, contract: Contract, *, backward: bool) -> None:
         for owner in contract.clobbers:
             if not (self.arrays_of(owner) or (backward and owner == GRAD_OUT)):

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -67,11 +67,15 @@ class Bridge:
     def mutable(self) -> bool:
         return not isinstance(self.home, Library) or self.home.mutable
 
-    def forward(self, kernel: Function) -> Function:
-        return self._kernel(kernel, self.places)
+    def forward(self, kernel: Function, written: Collection[int]) -> Function:
+        return self._kernel(kernel, self._places_for(written))
 
-    def backward(self, backward: Function) -> Function:
-        return self._kernel(backward, (self.home, *self.places))
+    def backward(self, backward: Function, written: Collection[int]) -> Function:
+        return self._kernel(backward, (self.home, *self._places_for(written)))
+
+    def _places_for(self, written: Collection[int]) -> list[Place | None]:
+        """Our copies are leaves, and torch lets nobody write to a leaf that needs a gradient."""
+        return [_detached(x) if at in written else x for at, x in enumerate(self.places)]
 
     def reference(self, reference: Function) -> Function:
         home = self.home

@@ -166,6 +166,7 @@ class FlatBackward:
     template: Template
     outputs: OutputTree
     wanted: Sequence[tuple[int | str, Path]]  # by gradient: its argument, and its place in that
+    may_omit_nested: bool = False  # else a missing gradient is a fault wherever its array stands
 
     def __call__(self, grad_out: Any, /, *arrays: Any, **scalars: Any) -> Any:
         inputs, keywords = self.template.filled(arrays, scalars)
@@ -180,7 +181,7 @@ class FlatBackward:
         gradients = tuple(gradient for _, gradient in results_in(returned))
         if found.keys() >= set(self.wanted) or (is_full and not found.keys() >= set(top_level)):
             return tuple(map(found.get, self.wanted))
-        if 0 < len(gradients) == len(top_level) < len(self.wanted):
+        if self.may_omit_nested and 0 < len(gradients) == len(top_level) < len(self.wanted):
             raise OnlyTopLevelGradients
         # Where a None stands for a gradient that is due, the check should name that gradient.
         return returned if len(gradients) < len(self.wanted) == len(entries) else gradients

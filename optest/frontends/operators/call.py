@@ -233,7 +233,8 @@ class OperatorCall:
         if bridge.home is None:
             kernel = on_place(registry.place(self.variant.place), flat)
         else:
-            kernel = bridge.backward(flat) if backward else bridge.forward(flat)
+            bridged = bridge.backward if backward else bridge.forward
+            kernel = bridged(flat, signature.written(contract))
         return Case(
             kernel,
             reference,

@@ -148,6 +148,8 @@ def _gradient_slots(
     call.kernel(backward=True)
     if not call.has_gradient():
         raise Skipped(f"{op.name} has no gradient for integer or boolean data")
+    if not every_output:
+        raise ValueError(f"{op.name} has no output to differentiate: an InOut input is not one")
     for slots, chosen, allowed in (
         (op.inputs, wrt, every_input),
         (op.outputs, outputs, every_output),

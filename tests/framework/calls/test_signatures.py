@@ -115,8 +115,14 @@ class TestTrees:
         with ledger.recording() as records:
             result = optest.check_grad(lambda dy, x, p: dy * p["w"], self.scaled, X, {"w": W})
         assert "Unchecked: input 1['w']" in str(result)
-        assert [record.passed for record in records] == [True]
+        assert [(x.passed, x.loosened) for x in records] == [
+            (True, ("no gradient for input 1['w']",))
+        ]
         failure_of(optest.check_grad, lambda dy, x, p: dy, self.scaled, X, {"w": W})
+
+    def test_a_nested_gradient_that_wrt_names_must_be_returned(self):
+        for backward in (lambda dy, x, p: dy * p["w"]), (lambda dy, x, p: (dy * p["w"], None)):
+            failure_of(optest.check_grad, backward, self.scaled, X, {"w": W}, wrt=[0, 1])
 
     def test_autograd_takes_trees_and_keywords(self):
         torch = pytest.importorskip("torch")

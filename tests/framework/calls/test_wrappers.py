@@ -219,3 +219,24 @@ class TestOperators:
     def test_a_registered_kernel_cannot_clobber_what_is_not_there(self):
         with pytest.raises(ValueError, match="clobbers names 'Y'"):
             optest.register_kernel("relu", library="mine", dtypes=["float32"], clobbers="Y")
+
+
+def test_a_tensor_that_needs_a_gradient_may_be_written_to():
+    torch = pytest.importorskip("torch")
+    x = torch.tensor(X, requires_grad=True) * 1
+    assert optest.check(torch.relu_, torch.relu, x, clobbers=0).compared
+    assert optest.check(torch.relu_, torch.relu_, optest.InOut(x)).compared
+
+
+@pytest.mark.usefixtures("scratch_registry")
+def test_an_update_that_is_not_returned_has_no_gradient():
+    def doubled(x):
+        x *= 2
+
+    with pytest.raises(TypeError, match="return the updated array"):
+        optest.check_grad(lambda dy, x: 2 * dy, doubled, optest.InOut(X))
+    optest.register_op("doubled", inputs=[optest.InOut("X")], outputs=[], reference=doubled)
+    optest.register_kernel("doubled", dtypes=["float32"])(doubled)
+    optest.register_grad("doubled", dtypes=["float32"])(lambda dy, x: 2 * dy)
+    with pytest.raises(ValueError, match="no output to differentiate"):
+        optest.check_op("doubled", "cpu_plain_float32", {"X": X})

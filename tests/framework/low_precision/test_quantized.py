@@ -213,3 +213,16 @@ def test_torchs_pairs_of_fp4_reach_the_kernel_as_such():
 def test_misuse(arguments, keywords, error, words):
     with pytest.raises(error, match=re.escape(words)):
         optest.check(same, same, Quantized(*arguments, **keywords))
+
+
+def test_a_wrong_gradient_beside_codes_is_not_blamed_on_the_references_autograd():
+    torch = pytest.importorskip("torch")
+    x, values = torch.randn(2, 4, 32, generator=torch.Generator().manual_seed(0))
+    weight = Quantized((40 * values).to(torch.int8), torch.full((4, 1), 0.02), "int8")
+
+    def backward(dy, x, w):
+        return 2 * dy @ (w[0] * w[1])
+
+    assert "autograd" not in failure_of(
+        optest.check_grad, backward, lambda x, w: x @ w.T, x, weight
+    )
