@@ -1,6 +1,7 @@
 """Cases built by hand, for what no front end offers by itself."""
 
 import dataclasses
+import re
 
 import pytest
 
@@ -34,7 +35,8 @@ def first_grad_out(failure):
 
 
 def failure_of(check, *arguments, **keywords):
-    """The message with which a check fails."""
+    """The message with which a check fails, less the rerun command: that holds the test's name,
+    whose words an assertion would find in any message."""
     with pytest.raises(AssertionError) as caught:
         check(*arguments, **keywords)
-    return str(caught.value)
+    return re.sub(r"\n *Rerun: .*", "", str(caught.value))
