@@ -143,6 +143,7 @@ def test_misuse():
         optest.check_grad(by_row, by_row_reference, X)
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("divides_by", [np.float16, np.float32], ids=["stored", "unrounded"])
 def test_a_subnormal_float16_scale_frees_no_code(divides_by):
     def check(sign):
