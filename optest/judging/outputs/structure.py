@@ -56,8 +56,9 @@ class Structure:
         if not self._outputs:  # an in-place kernel may well return its argument, for chaining
             return ()
         if (count := len(as_tuple(returned))) != self._outputs:
+            advice = "" if count else ". Return the result, or mark an updated input as InOut"
             raise CheckFailure(
-                f"the kernel returned {count} output(s), and the reference {self._outputs}"
+                f"the kernel returned {count} output(s), and the reference {self._outputs}{advice}"
             )
         results = as_results(returned, self.names[:count])
         for k, result in enumerate(results):

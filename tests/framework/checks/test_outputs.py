@@ -70,7 +70,7 @@ def test_a_failure_gives_the_count_the_worst_element_and_the_rerun():
         (lambda x: x.sum(-1, keepdims=True), r"the shape is \(4, 1\), expected \(4,\)"),
         (lambda x: x.sum(-1, dtype=FLOAT64), "the dtype is float64, expected float32"),
         (lambda x: (x.sum(-1), x), r"returned 2 output\(s\), and the reference 1"),
-        (lambda x: None, "returned NoneType"),
+        (lambda x: None, r"returned 0 output\(s\), .* Return the result"),
         (lambda x: np.cumsum(x, -1, out=x)[:, -1], "modified its input 0: 28 of 32"),
     ],
 )
