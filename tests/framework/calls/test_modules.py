@@ -84,6 +84,11 @@ def test_an_update_of_a_buffer_is_checked():
         assert text.startswith("module.mean, as updated")
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_running_mean_that_stays_zero_draws_no_warning():
+    optest.check(nn.BatchNorm1d(8).eval(), nn.BatchNorm1d(8).eval(), X)
+
+
 def test_the_users_modules_come_back_unchanged():
     kernel, reference = nn.BatchNorm1d(8), nn.BatchNorm1d(8)
     before = copy.deepcopy(kernel.state_dict())
