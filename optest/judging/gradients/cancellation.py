@@ -75,6 +75,11 @@ def grant_cancelled_terms(
         terms *= max(1, *enlargement.values())  # a rounding of any input unbalances them
         projection.grant_evenly(projection.relative * terms * rms(main.direction), main)
         projection.grant(projection.relative * natural)
+        if ordinary.origin:
+            # A varied shape has made the terms cancel, as a norm over one value does. The user's
+            # own shape shows how large they become.
+            terms = ordinary.origin.dependence(position).at_zero
+            projection.grant_evenly(projection.arithmetic * terms * rms(main.direction), main)
     elif not dependence.is_linear:
         projection.grant(projection.arithmetic * natural / projection.groups.inputs_each**0.5)
     if not dependence.has_pole:

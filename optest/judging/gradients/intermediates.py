@@ -4,14 +4,22 @@ A value that is off in an output is taken to be off in its slope too, per unit o
 """
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from optest.judging.intermediates import own_rounding, rounded_constants
+from optest.judging.intermediates import (
+    COARSE_STEP,
+    FINE_STEP,
+    LARGEST_AMPLIFICATION,
+    own_rounding,
+    rounded_constants,
+)
 from optest.judging.noise import DEVIATION, OWN_ROUNDING_MARGIN
-from optest.judging.oracle import replaced
+from optest.judging.oracle import Oracle, replaced
 from optest.judging.sensitivity import Sensitivity
-from optest.judging.statistics import finite_or_zero, rms
+from optest.judging.statistics import finite_or_zero, rms, signed_weights
 from optest.model.rounding import NDArray
 
 from .directions import typical
@@ -22,6 +30,7 @@ from .slopes import Point
 CANCELS = 4.0  # times what the inputs and the sums explain, which a few roundings stay below
 SMALL = 2.0**-4  # of the root mean square of the outputs
 MOST_AMPLIFICATION = 64.0  # about the largest exponent whose power float32 holds
+MOST_CANCELLED = 2.0**12  # times a slope's natural size; under 1% of it is then granted in float32
 
 
 def grant_rounded_constants(projection: Projection, rng: np.random.Generator) -> None:
@@ -64,6 +73,33 @@ def grant_own_cancellation(projection: Projection, rng: np.random.Generator) -> 
         return np.asarray(np.maximum.reduce([cancelled, amplified, magnified]))
 
     projection.grant(projection.relative * _by_output(point, measure, rng))
+
+
+def grant_autograd_rounding(projection: Projection, rng: np.random.Generator) -> None:
+    """Terms that the reference's own backward formula cancels, where it has one.
+
+    The forward function may show them nowhere: a norm over one value is constant.
+    """
+    point, slope, groups = projection.point, projection.slope, projection.groups
+    setting, position = point.setting, slope.position
+    grad_out = setting.flat(tuple(signed_weights(rng, shape) for shape in setting.output_shapes))
+    if (gradient := point.autograd(grad_out).get(position)) is None:
+        return
+
+    def differentiated(*inputs: NDArray, **_: Any) -> NDArray:
+        return Point(setting, inputs, point.outputs).autograd(grad_out)[position]
+
+    oracle = Oracle(replace(setting.case, reference_function=differentiated))
+    backward = Sensitivity(oracle, point.inputs, (gradient,), 0, rng)
+    errors = np.maximum(own_rounding(backward, FINE_STEP), own_rounding(backward, COARSE_STEP))
+    errors *= slope.direction
+    variance = groups.dot_inputs(errors, errors) / groups.dot_outputs(grad_out, grad_out)
+    own = np.sqrt(variance)[groups.of_output]
+    # That formula may be wrong, or round to float32, so it is believed only within limits.
+    per_unit = rms(slope.direction) / (point.directions[position].size or np.inf)
+    natural = np.maximum(np.abs(slope.value), per_unit * point.typical_output)
+    own = np.minimum(own, MOST_CANCELLED * natural) * (own < LARGEST_AMPLIFICATION * natural)
+    projection.grant(DEVIATION * OWN_ROUNDING_MARGIN * setting.precision.arithmetic * own)
 
 
 def _by_output(

@@ -26,7 +26,7 @@ from .conditioning import (
 from .directions import typical
 from .finiteness import finite_part, unsaturated
 from .groups import Groups, find_groups
-from .intermediates import grant_own_cancellation, grant_rounded_constants
+from .intermediates import grant_autograd_rounding, grant_own_cancellation, grant_rounded_constants
 from .locating import gradient_failure
 from .ordinary import Ordinary
 from .projection import Projection, Residuals
@@ -159,6 +159,7 @@ class Linearisation:
             lambda each: grant_own_cancellation(each, self._rng),
             lambda each: grant_rounded_constants(each, self._rng),
             lambda each: grant_reference_noise(each, self._is_precise(each)),
+            lambda each: grant_autograd_rounding(each, self._rng),
         ]
         if projection.refinements == len(steps):
             return False

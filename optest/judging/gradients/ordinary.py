@@ -24,6 +24,7 @@ SAME_FACTOR = 1.125  # between the quartiles, which the rows of a norm stay with
 @dataclass(frozen=True)
 class Dependence:
     slopes: NDArray  # a sample, per unit of the input
+    at_zero: float  # their root mean square with the input at zero, jumps left out
     is_linear: bool
     has_pole: bool  # the slope grows without bound towards zero, or would but for an epsilon
     is_ignored: bool  # as a shift or a scale is before a norm
@@ -88,7 +89,10 @@ def _dependence(point: Point, position: int, rng: np.random.Generator) -> Depend
     fan_in = max(1, direction.size / max(point.outputs.size, 1))
     is_level = rms(here) / unit * directions.size * fan_in**0.5 < LEVEL * rise
     is_linear = rms(at_origin - here) <= SAME_SLOPE * rms(here)
-    return Dependence(here / unit, is_linear, has_pole, is_noise or (has_pole and is_level))
+    is_ignored = is_noise or (has_pole and is_level)
+    return Dependence(
+        here / unit, rms(finite_or_zero(at_origin)) / unit, is_linear, has_pole, is_ignored
+    )
 
 
 def _is_power_law(

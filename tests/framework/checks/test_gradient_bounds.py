@@ -333,6 +333,42 @@ class TestAReferenceWithAutograd:
         with pytest.raises(CheckFailure, match="4 of 4 slices"):
             optest.check_grad(lambda dy, x: dy.cumsum(-1), reference, x)
 
+    @pytest.mark.parametrize("name", ["sinc", "std"])
+    def test_a_kernel_may_cancel_what_its_backward_formula_does(self, torch, name):
+        function = {"sinc": torch.sinc, "std": lambda x: x.std(-1)}[name]
+        x = torch.from_numpy(normal(200, 2))
+        x[:20] = x[:20] / 300 + (name == "std")  # near zero, or nearly equal
+        declared = {"skip_probes": ["offset"], "reason": "it leaves two values one ulp apart"}
+        optest.check_grad(optest.autograd(function), function, x, **declared)
+        scaled = optest.autograd(lambda x: function(x) * 1.0001)
+        with pytest.raises(CheckFailure):
+            optest.check_grad(scaled, function, x, **declared)
+
+    @pytest.mark.parametrize("flaw", ["float32", "noisy"])
+    def test_a_coarse_backward_formula_lends_no_room(self, torch, flaw):
+        class Sine(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.x = x.detach().numpy()
+                return x.sin()
+
+            @staticmethod
+            def backward(ctx, dy):
+                slope = np.cos(ctx.x)
+                slope = slope.astype(FLOAT32) if flaw == "float32" else slope + 1e5 - 1e5
+                return dy * torch.from_numpy(slope)
+
+        def backward(dy, x):
+            dx = dy * x.cos()
+            dx[7] *= 1.05
+            return dx
+
+        x = torch.from_numpy(normal(50) / 4)
+        x[7] = 1.2  # where a small step changes the float32 slope
+        with pytest.raises(CheckFailure) as caught:
+            optest.check_grad(backward, Sine.apply, x)
+        assert caught.value.verdict.faults[0].probe is None
+
     def test_jax(self):
         jnp = pytest.importorskip("jax.numpy")
         x = jnp.asarray(normal(2, 40))
@@ -350,3 +386,17 @@ def test_a_norm_over_two_values_may_round_their_mean(seed):
     optest.check_grad(layer_norm_grad, layer_norm, x, seed=seed)
     with pytest.raises(AssertionError):
         optest.check_grad(lambda dy, x: layer_norm_grad(dy, x) * np.float32(1.01), layer_norm, x)
+
+
+def test_terms_that_only_a_varied_shape_cancels():
+    def backward(at_width_one):
+        def kernel(dy, x):
+            # A fused multiply-add keeps the rounding of the term that it subtracts.
+            left_over = dy * at_width_one / np.sqrt(FLOAT32.type(1e-5))
+            return left_over if x.shape[-1] == 1 else layer_norm_grad(dy, x)
+
+        return kernel
+
+    optest.check_grad(backward(2**-23), layer_norm, normal(16, 64), vary=True)
+    with pytest.raises(CheckFailure, match=r"input 0 \(\d+, 1\)"):
+        optest.check_grad(backward(2**-12), layer_norm, normal(16, 64), vary=True)
