@@ -75,7 +75,9 @@ def grant_own_cancellation(projection: Projection, rng: np.random.Generator) -> 
     projection.grant(projection.relative * _by_output(point, measure, rng))
 
 
-def grant_autograd_rounding(projection: Projection, rng: np.random.Generator) -> None:
+def grant_autograd_rounding(
+    projection: Projection, is_varied: bool, rng: np.random.Generator
+) -> None:
     """Terms that the reference's own backward formula cancels, where it has one.
 
     The forward function may show them nowhere: a norm over one value is constant.
@@ -86,11 +88,11 @@ def grant_autograd_rounding(projection: Projection, rng: np.random.Generator) ->
     if (gradient := point.autograd(grad_out).get(position)) is None:
         return
 
-    def differentiated(*inputs: NDArray, **_: Any) -> NDArray:
-        return Point(setting, inputs, point.outputs).autograd(grad_out)[position]
+    def differentiated(weights: NDArray, /, *inputs: NDArray, **_: Any) -> NDArray:
+        return Point(setting, inputs, point.outputs).autograd(weights)[position]
 
     oracle = Oracle(replace(setting.case, reference_function=differentiated))
-    backward = Sensitivity(oracle, point.inputs, (gradient,), 0, rng)
+    backward = Sensitivity(oracle, (grad_out, *point.inputs), (gradient,), 0, rng)
     errors = np.maximum(own_rounding(backward, FINE_STEP), own_rounding(backward, COARSE_STEP))
     errors *= slope.direction
     variance = groups.dot_inputs(errors, errors) / groups.dot_outputs(grad_out, grad_out)
@@ -100,6 +102,11 @@ def grant_autograd_rounding(projection: Projection, rng: np.random.Generator) ->
     natural = np.maximum(np.abs(slope.value), per_unit * point.typical_output)
     own = np.minimum(own, MOST_CANCELLED * natural) * (own < LARGEST_AMPLIFICATION * natural)
     projection.grant(DEVIATION * OWN_ROUNDING_MARGIN * setting.precision.arithmetic * own)
+    if is_varied:
+        # The user never chose this shape, so its few terms may be stored before they cancel. The
+        # roundings inside a sum are left out: those must stay in float32.
+        terms = max(groups.inputs_each, groups.outputs_each)
+        projection.grant(DEVIATION * setting.precision.intermediate * own / terms**0.5)
 
 
 def _by_output(

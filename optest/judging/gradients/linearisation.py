@@ -159,7 +159,7 @@ class Linearisation:
             lambda each: grant_own_cancellation(each, self._rng),
             lambda each: grant_rounded_constants(each, self._rng),
             lambda each: grant_reference_noise(each, self._is_precise(each)),
-            lambda each: grant_autograd_rounding(each, self._rng),
+            lambda each: grant_autograd_rounding(each, bool(self.ordinary.origin), self._rng),
         ]
         if projection.refinements == len(steps):
             return False

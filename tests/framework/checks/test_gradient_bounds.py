@@ -344,6 +344,18 @@ class TestAReferenceWithAutograd:
         with pytest.raises(CheckFailure):
             optest.check_grad(scaled, function, x, **declared)
 
+    def test_few_terms_of_a_varied_shape_may_be_stored_before_they_cancel(self, torch):
+        def centred(x):
+            return x - x.mean(-1, keepdim=True)
+
+        def long_rows_only(x):
+            return centred(x) if x.shape[-1] > 2 else x - 0.8 * x.mean(-1, keepdim=True)
+
+        x = torch.from_numpy(normal(16, 48)).bfloat16()
+        optest.check_grad(optest.autograd(centred), centred, x, vary=True)
+        with pytest.raises(CheckFailure, match="probe 'shapes'"):
+            optest.check_grad(optest.autograd(long_rows_only), centred, x, vary=True)
+
     @pytest.mark.parametrize("flaw", ["float32", "noisy"])
     def test_a_coarse_backward_formula_lends_no_room(self, torch, flaw):
         class Sine(torch.autograd.Function):
