@@ -136,6 +136,8 @@ class Forward(Session[Answer]):
 
     def blind_spots(self) -> Iterator[tuple[str, bool]]:
         for k, judge in self._judges.items():
+            if k in self._reader.told_from_zeros:
+                continue
             if judge.power.has_answer and not judge.power.has_told:
                 raise ValueError(
                     f"no call could have told the kernel's {self._names[k]} from zeros, so the"

@@ -29,6 +29,7 @@ class Reader:
         self._case, self._schemes = case, case.quantized_outputs
         self._given, self._read_given = given, dict[bytes, Answer]()  # by the kernel's scales
         self._decoded_given = decoded_inputs(case.arguments, given.arrays)
+        self.told_from_zeros: set[int] = set()  # given outputs, by codes that the judges never see
         for k, scheme in self._schemes.items():  # a varied call may have shapes that it cannot take
             shape, *others = (y.shape for y in given.outputs[k : k + len(scheme.parts)])
             scheme.require_fit(shape, others)
@@ -106,7 +107,12 @@ class Reader:
                 # Its subnormals are everyday scales: coarse, but not too small to divide by.
                 is_coarse = vanishes & (scales != 0)
                 exact = _as_codes([answer.outputs[k]], {0: (scheme, scales, zero_points)})[0]
-                is_free &= ~is_coarse | _need_a_nearby_scale(results[k], exact, scales, zero_points)
+                is_free &= ~is_coarse | _fit_a_nearby_scale(results[k], exact, scales, zero_points)
+                zeros_fit = _fit_a_nearby_scale(
+                    np.zeros_like(results[k]), exact, scales, zero_points
+                )
+                if answer is self._given and (is_coarse & ~zeros_fit).any():
+                    self.told_from_zeros.add(k)
                 vanishes &= ~is_coarse
             ignored[k] = is_free | ignored[k]
             maps[k] = scheme, np.where(vanishes, np.inf, scales), zero_points
@@ -132,17 +138,15 @@ def _vanishes(scales: NDArray) -> NDArray:
     return np.asarray(np.abs(scales.astype(np.float64)) < least)
 
 
-def _need_a_nearby_scale(
+def _fit_a_nearby_scale(
     codes: NDArray, exact: NDArray, scales: NDArray, zero_points: NDArray
 ) -> NDArray:
-    """Where a code is right only for another scale within a step of the subnormal float16 one,
-    which the kernel may have divided by before rounding it. `exact` are the unrounded codes for
-    the float16 one."""
+    """Where a code is right for some scale within a step of the subnormal float16 one, which the
+    kernel may have divided by before rounding it. `exact` are the unrounded codes for that one."""
     step, values = format_of(FLOAT16).smallest, widen(codes)
     relative = step / (np.abs(scales) - step / 2) + 2 * format_of(BFLOAT16).roundoff
     rounding = ulp(np.maximum(np.abs(values), np.abs(exact)), codes.dtype) / 2
-    excess = np.abs(values - exact) - rounding
-    return np.asarray((excess > 0) & (excess <= relative * np.abs(exact - zero_points)))
+    return np.asarray(np.abs(values - exact) <= relative * np.abs(exact - zero_points) + rounding)
 
 
 def _as_codes(

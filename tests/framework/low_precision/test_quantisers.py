@@ -162,3 +162,17 @@ def test_a_subnormal_float16_scale_frees_no_code(divides_by):
 
     check(1)
     assert "(codes): " in failure_of(check, -1)
+
+
+@pytest.mark.parametrize("steps", [15.85, 16.15])
+def test_codes_may_all_lean_as_their_subnormal_scale_was_rounded(steps):
+    def kernel(x):
+        scale = np.abs(x).max(-1, keepdims=True).astype(np.float32) / 127
+        codes = np.rint(np.where(scale == 0, 0, x / scale))
+        return codes.clip(-127, 127).astype(np.int8), scale.astype(np.float16)
+
+    def reference(x):
+        return Quantized.of(x, np.abs(x).max(-1, keepdims=True) / 127, "int8")
+
+    row = (np.linspace(-127, 127, 4096)[None] * steps * 2**-24).astype(np.float16)
+    optest.check(kernel, reference, row, nan="unspecified", out_dtype=("int8", "float16"))
