@@ -53,7 +53,7 @@ def grant_own_cancellation(projection: Projection, rng: np.random.Generator) -> 
     """Terms that the reference itself cancels, as in x - tanh(x) or a difference of logarithms."""
     point, slope = projection.point, projection.slope
 
-    per_unit = rms(slope.direction) / (point.directions[slope.position].size or np.inf)
+    per_unit = _relative_length(projection)
     slopes = split(np.abs(slope.value), point.setting.output_shapes)
 
     precision = point.setting.precision
@@ -98,8 +98,7 @@ def grant_autograd_rounding(
     variance = groups.dot_inputs(errors, errors) / groups.dot_outputs(grad_out, grad_out)
     own = np.sqrt(variance)[groups.of_output]
     # That formula may be wrong, or round to float32, so it is believed only within limits.
-    per_unit = rms(slope.direction) / (point.directions[position].size or np.inf)
-    natural = np.maximum(np.abs(slope.value), per_unit * point.typical_output)
+    natural = np.maximum(np.abs(slope.value), _relative_length(projection) * point.typical_output)
     own = np.minimum(own, MOST_CANCELLED * natural) * (own < LARGEST_AMPLIFICATION * natural)
     projection.grant(DEVIATION * OWN_ROUNDING_MARGIN * setting.precision.arithmetic * own)
     if is_varied:
@@ -107,6 +106,12 @@ def grant_autograd_rounding(
         # roundings inside a sum are left out: those must stay in float32.
         terms = max(groups.inputs_each, groups.outputs_each)
         projection.grant(DEVIATION * setting.precision.intermediate * own / terms**0.5)
+
+
+def _relative_length(projection: Projection) -> float:
+    """Of the direction, against the size of the input that it moves."""
+    size = projection.point.directions[projection.slope.position].size
+    return rms(projection.slope.direction) / (size or np.inf)
 
 
 def _by_output(

@@ -145,11 +145,12 @@ class Forward(Session[Answer]):
                     " on which less of the answer cancels, or declare less slack or a finer"
                     " compute_dtype"
                 )
-            is_flat = not self.given.outputs[k].any()
-            # State often starts at zero and stays there, as a running mean does in inference.
-            is_idle_state = is_flat and k >= len(self._names) - len(self.case.updated)
-            if judge.power.blind_on_given and not (is_idle_state and judge.power.has_told):
-                yield self._names[k], is_flat
+            if judge.power.blind_on_given:
+                is_flat = not self.given.outputs[k].any()
+                # State often starts at zero and stays there, as a running mean does in inference.
+                is_idle_state = is_flat and k >= len(self._names) - len(self.case.updated)
+                if not (is_idle_state and judge.power.has_told):
+                    yield self._names[k], is_flat
 
     def _require_right(self, experiment: Answer, results: Arrays, lenient: bool) -> float:
         """Returns the share of the bound that was used."""

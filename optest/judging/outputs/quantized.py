@@ -108,11 +108,10 @@ class Reader:
                 is_coarse = vanishes & (scales != 0)
                 exact = _as_codes([answer.outputs[k]], {0: (scheme, scales, zero_points)})[0]
                 is_free &= ~is_coarse | _fit_a_nearby_scale(results[k], exact, scales, zero_points)
-                zeros_fit = _fit_a_nearby_scale(
-                    np.zeros_like(results[k]), exact, scales, zero_points
-                )
-                if answer is self._given and (is_coarse & ~zeros_fit).any():
-                    self.told_from_zeros.add(k)
+                if answer is self._given:
+                    zeros = np.zeros_like(results[k])
+                    if (is_coarse & ~_fit_a_nearby_scale(zeros, exact, scales, zero_points)).any():
+                        self.told_from_zeros.add(k)
                 vanishes &= ~is_coarse
             ignored[k] = is_free | ignored[k]
             maps[k] = scheme, np.where(vanishes, np.inf, scales), zero_points
